@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
+/*
+ * libpindown: keys for any buffer, from the kernel's registration cache.
+ *
+ * Calls that return int give 0 or an errno value, as verbs does, and pindown_last_error() then
+ * says why in words. All are thread-safe, but nothing may use a cache while it is being closed.
+ */
+#ifndef PINDOWN_H
+#define PINDOWN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ibv_pd;
+struct pindown_cache;
+
+/* What becomes of keys with remote rights. A cached rkey stays valid after its release. */
+enum pindown_remote {
+    PINDOWN_REMOTE_OFF = 1,      /* never cached */
+    PINDOWN_REMOTE_EXACT = 2,    /* reused only for the same bytes and rights */
+    PINDOWN_REMOTE_COVERING = 3, /* reused for any part of their pages, and merged */
+};
+
+enum pindown_flags {
+    PINDOWN_DISABLED = 1 << 0,    /* cache nothing */
+    PINDOWN_REQUIRED = 1 << 1,    /* fail to open rather than go on uncached */
+    PINDOWN_LIBRARY_MRS = 1 << 2, /* register through libibverbs even where the kernel could */
+    PINDOWN_HUGETLB = 1 << 3,     /* cache hugetlb memory too */
+    PINDOWN_TRUST_PEERS = 1 << 4, /* cache even where a peer can invalidate a key */
+};
+
+#define PINDOWN_NO_LIMIT UINT64_MAX
+
+/* The administrator's settings hold wherever they are stricter than these. */
+struct pindown_options {
+    uint32_t size;        /* set by pindown_options_init() */
+    uint32_t flags;       /* enum pindown_flags */
+    uint32_t remote;      /* enum pindown_remote */
+    uint32_t reserved;    /* zero */
+    uint64_t max_bytes;   /* or PINDOWN_NO_LIMIT */
+    uint64_t max_entries; /* or PINDOWN_NO_LIMIT */
+    uint64_t idle_ms;     /* how long an unused entry stays, or PINDOWN_NO_LIMIT */
+};
+
+/* Keys that stay good until pindown_release(). It may be moved, but released only once. */
+struct pindown_lease {
+    uint32_t lkey;
+    uint32_t rkey;
+    uint64_t token; /* private; zero when nothing is held */
+};
+
+enum pindown_mode {
+    PINDOWN_MODE_UNCACHED, /* every acquire registers: see pindown_uncached_reason() */
+    PINDOWN_MODE_KERNEL,   /* the kernel registers, and unpins by itself */
+    PINDOWN_MODE_LIBRARY,  /* libibverbs registers; unpinning waits for an acquire or a flush */
+};
+
+struct pindown_stats {
+    uint64_t hits;
+    uint64_t misses;        /* acquires that made a registration for the cache */
+    uint64_t uncached;      /* acquires that were passed to libibverbs */
+    uint64_t registrations; /* MRs made, for the cache or not */
+    uint64_t invalidations; /* entries killed by a change to their memory, or on request */
+    uint64_t evictions;     /* entries lost to a limit, pressure, idleness or a flush */
+    uint64_t rechecks;      /* acquires that asked the kernel after a change of protection */
+    uint64_t entries;       /* now in the cache */
+    uint64_t bytes;         /* their charge against the limits */
+    uint64_t held;          /* entries and uncached registrations that have holders */
+};
+
+/* What a key reaches. */
+struct pindown_range {
+    void *addr;
+    size_t length;
+    uint64_t iova;
+    uint32_t access;
+    uint32_t lkey;
+    uint32_t rkey;
+    uint32_t holders;
+};
+
+/* Fills in the defaults and the PINDOWN_* variables. size is sizeof *options. EINVAL: a bad one. */
+int pindown_options_init(struct pindown_options *options, size_t size);
+
+/*
+ * Opens a cache on pd, which cannot be freed until the cache is closed. Null options mean those of
+ * pindown_options_init(). Where the kernel cannot cache, the result works all the same, uncached.
+ * Returns null and sets errno on failure.
+ */
+struct pindown_cache *pindown_open(struct ibv_pd *pd, const struct pindown_options *options);
+
+/* Deregisters everything and frees the cache. EBUSY, with nothing changed: a lease is held. */
+int pindown_close(struct pindown_cache *cache);
+
+/* Closes even if leases are held. They must not be used or released afterwards. */
+void pindown_destroy(struct pindown_cache *cache);
+
+/*
+ * Gives keys for a range; access is enum ibv_access_flags. Fails only where ibv_reg_mr() does, with
+ * its errno, and on an empty range. A hit takes no lock, allocation or system call.
+ */
+int pindown_acquire(struct pindown_cache *cache, const void *addr, size_t length, unsigned access,
+                    struct pindown_lease *lease);
+
+/* The same, where work requests name addr as iova. */
+int pindown_acquire_iova(struct pindown_cache *cache, const void *addr, size_t length,
+                         uint64_t iova, unsigned access, struct pindown_lease *lease);
+
+/* The same, but from the cache or not at all. EOPNOTSUPP: register it with verbs yourself. */
+int pindown_acquire_cached(struct pindown_cache *cache, const void *addr, size_t length,
+                           uint64_t iova, unsigned access, struct pindown_lease *lease);
+
+/* Acquires only if that needs no registration. ENOENT otherwise. */
+int pindown_probe(struct pindown_cache *cache, const void *addr, size_t length, unsigned access,
+                  struct pindown_lease *lease);
+
+/* Gives the keys back and empties the lease. EINVAL: it is not held. */
+int pindown_release(struct pindown_cache *cache, struct pindown_lease *lease);
+
+/* Deregisters every idle entry. */
+int pindown_flush(struct pindown_cache *cache);
+
+/*
+ * Call this when something that pins memory or makes an RDMA object fails with error. If idle
+ * entries may be the cause it flushes every cache of the process; nonzero means "try again".
+ */
+int pindown_make_room(int error);
+
+/* Names the limit behind such a failure to pin length bytes, or returns null if none explains it. */
+const char *pindown_limit_hit(int error, size_t length);
+
+/* Kills the entries that overlap a range. Holders keep their keys until they release them. */
+int pindown_invalidate(struct pindown_cache *cache, const void *addr, size_t length);
+
+/* Kills the entry with this lkey or rkey. ENOENT: the cache has none. */
+int pindown_invalidate_key(struct pindown_cache *cache, uint32_t key);
+
+/* Finds the entry with this lkey or rkey, by a scan. ENOENT: the cache has none. */
+int pindown_lookup_key(struct pindown_cache *cache, uint32_t key, struct pindown_range *range);
+
+/* Applies remote, max_bytes, max_entries and idle_ms. The flags stay as they were opened. */
+int pindown_configure(struct pindown_cache *cache, const struct pindown_options *options);
+
+/* size is sizeof *stats. */
+int pindown_get_stats(struct pindown_cache *cache, struct pindown_stats *stats, size_t size);
+
+enum pindown_mode pindown_get_mode(const struct pindown_cache *cache);
+
+/* Why the mode is PINDOWN_MODE_UNCACHED; null if it is not. */
+const char *pindown_uncached_reason(const struct pindown_cache *cache);
+
+/* The cause of this thread's latest failure. */
+const char *pindown_last_error(void);
+
+/* Reads a size such as "512M", "2 GiB", "1.5g", "25%" (of the node's memory) or "unlimited". */
+int pindown_parse_size(const char *text, uint64_t *bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

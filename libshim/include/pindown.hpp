@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The C++ layer over libpindown. Failures throw std::system_error.
+#pragma once
+
+#include <pindown.h>
+
+#include <cerrno>
+#include <memory>
+#include <optional>
+#include <system_error>
+#include <utility>
+
+namespace pindown {
+
+namespace detail {
+inline void check(int error) {
+    if (error != 0) [[unlikely]]
+        throw std::system_error(error, std::generic_category(), pindown_last_error());
+}
+} // namespace detail
+
+// The defaults, with the PINDOWN_* variables applied.
+inline pindown_options default_options() {
+    pindown_options options;
+    detail::check(pindown_options_init(&options, sizeof options));
+    return options;
+}
+
+// Keys that stay good until the lease is destroyed. It must not outlive its Cache.
+class Lease {
+public:
+    Lease() = default;
+    Lease(Lease &&other) noexcept : cache_(other.cache_), lease_(std::exchange(other.lease_, {})) {}
+    Lease &operator=(Lease &&other) noexcept {
+        if (this != &other) {
+            release();
+            cache_ = other.cache_;
+            lease_ = std::exchange(other.lease_, {});
+        }
+        return *this;
+    }
+    ~Lease() { release(); }
+
+    [[nodiscard]] uint32_t lkey() const noexcept { return lease_.lkey; }
+    [[nodiscard]] uint32_t rkey() const noexcept { return lease_.rkey; }
+    explicit operator bool() const noexcept { return lease_.token != 0; }
+
+    void release() noexcept {
+        if (*this)
+            pindown_release(cache_, &lease_);
+    }
+
+private:
+    friend class Cache;
+    explicit Lease(pindown_cache *cache) : cache_(cache) {}
+
+    pindown_cache *cache_ = nullptr;
+    pindown_lease lease_{};
+};
+
+// The cache of one protection domain. It must not outlive the PD.
+class Cache {
+public:
+    explicit Cache(ibv_pd *pd, const pindown_options &options = default_options())
+        : cache_(pindown_open(pd, &options)) {
+        detail::check(cache_ ? 0 : errno);
+    }
+
+    [[nodiscard]] Lease acquire(const void *addr, size_t length, unsigned access) {
+        return acquire(addr, length, reinterpret_cast<uintptr_t>(addr), access);
+    }
+
+    [[nodiscard]] Lease acquire(const void *addr, size_t length, uint64_t iova, unsigned access) {
+        Lease lease(get());
+        detail::check(pindown_acquire_iova(get(), addr, length, iova, access, &lease.lease_));
+        return lease;
+    }
+
+    // An empty lease if the range would have to be registered.
+    [[nodiscard]] Lease probe(const void *addr, size_t length, unsigned access) {
+        Lease lease(get());
+        found(pindown_probe(get(), addr, length, access, &lease.lease_));
+        return lease;
+    }
+
+    void flush() { detail::check(pindown_flush(get())); }
+
+    void invalidate(const void *addr, size_t length) {
+        detail::check(pindown_invalidate(get(), addr, length));
+    }
+
+    bool invalidate_key(uint32_t key) { return found(pindown_invalidate_key(get(), key)); }
+
+    [[nodiscard]] std::optional<pindown_range> lookup_key(uint32_t key) const {
+        pindown_range range;
+        return found(pindown_lookup_key(get(), key, &range)) ? std::optional(range) : std::nullopt;
+    }
+
+    void configure(const pindown_options &options) {
+        detail::check(pindown_configure(get(), &options));
+    }
+
+    [[nodiscard]] pindown_stats stats() const {
+        pindown_stats stats;
+        detail::check(pindown_get_stats(get(), &stats, sizeof stats));
+        return stats;
+    }
+
+    [[nodiscard]] pindown_mode mode() const noexcept { return pindown_get_mode(get()); }
+    [[nodiscard]] pindown_cache *get() const noexcept { return cache_.get(); }
+
+private:
+    struct Destroy {
+        void operator()(pindown_cache *cache) const noexcept { pindown_destroy(cache); }
+    };
+
+    static bool found(int error) {
+        detail::check(error == ENOENT ? 0 : error);
+        return error == 0;
+    }
+
+    std::unique_ptr<pindown_cache, Destroy> cache_;
+};
+
+} // namespace pindown

@@ -1,0 +1,510 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/*
+ * /dev/pindown: a cache of RDMA memory registrations, kept coherent with the
+ * caller's address space.
+ *
+ * A descriptor becomes a cache through PINDOWN_IOC_ATTACH. Any descriptor,
+ * attached or not, can inspect and flush the caches that its user may see.
+ *
+ * Every argument starts with its own size, and may grow at its end. Fields
+ * named reserved must be zero. Errors that every ioctl shares:
+ *
+ *   ENOTTY    no such ioctl
+ *   EINVAL    size is too small, or a flag or a reserved field is not known
+ *   E2BIG     size is larger than the kernel's, and the excess is not zero
+ *   EFAULT    the argument cannot be read or written
+ *   ENOMEM    no memory
+ *
+ * and those that work on the descriptor's own cache:
+ *
+ *   ENOTCONN  the descriptor is not attached
+ *   EPERM     the caller is not in the address space that attached it
+ *   ENODEV    the cache was detached, or its device was removed
+ */
+#ifndef _UAPI_LINUX_PINDOWN_H
+#define _UAPI_LINUX_PINDOWN_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define PINDOWN_ABI_VERSION 1
+
+/*
+ * The shared table is two arrays of PINDOWN_MAX_SLOTS elements, each mapped
+ * whole and MAP_SHARED at its offset: struct pindown_slot (read-only) and
+ * struct pindown_word. Element 0 of the first is a struct pindown_header.
+ * Elements from header.nr_slots on may raise SIGBUS. A child inherits neither.
+ *
+ * To acquire: find a slot that matches, and compare-and-swap its word from a
+ * value with no PINDOWN_WORD_SLOW bit to that value plus HOLDER plus HIT, with
+ * acquire ordering. Only now does the slot stand still: match it again, then
+ * read its keys.
+ *
+ * To release: subtract HOLDER, with release ordering. Whoever takes the last
+ * holder from a DEAD word calls PINDOWN_IOC_REAP.
+ */
+#define PINDOWN_MAX_SLOTS	(1U << 20)
+#define PINDOWN_MMAP_SLOTS	0
+#define PINDOWN_MMAP_WORDS	0x10000000
+
+#define PINDOWN_WORD_HOLDER	0x0000000000000001ULL
+#define PINDOWN_WORD_HOLDERS	0x00000000000fffffULL
+#define PINDOWN_WORD_FULL	0x0000000000080000ULL /* no room for a holder */
+#define PINDOWN_WORD_DEAD	0x0000000000100000ULL
+#define PINDOWN_WORD_RECHECK	0x0000000000200000ULL /* protections changed */
+#define PINDOWN_WORD_GENERATION	0x00000000ffc00000ULL /* grows on slot reuse */
+#define PINDOWN_WORD_HIT	0x0000000100000000ULL /* counts in the top half */
+#define PINDOWN_WORD_SLOW \
+	(PINDOWN_WORD_FULL | PINDOWN_WORD_DEAD | PINDOWN_WORD_RECHECK)
+
+/* One to a cache line, so that threads on different buffers share none. */
+struct pindown_word {
+	__aligned_u64 value;
+	__aligned_u64 unused[7];
+};
+
+/* The rights that can be cached, with the values of enum ibv_access_flags. */
+#define PINDOWN_ACCESS_LOCAL_WRITE	0x00000001U
+#define PINDOWN_ACCESS_REMOTE		0x0000000eU /* write, read, atomic */
+#define PINDOWN_ACCESS_RELAXED		0x00100000U
+#define PINDOWN_ACCESS_CACHEABLE \
+	(PINDOWN_ACCESS_LOCAL_WRITE | PINDOWN_ACCESS_REMOTE | PINDOWN_ACCESS_RELAXED)
+/* In a slot's access: it serves its own range only, and no part of it. */
+#define PINDOWN_ACCESS_EXACT		0x80000000U
+
+/**
+ * struct pindown_slot - an entry, as the hit path sees it
+ * @start: first byte
+ * @end: the byte after the last
+ * @iova_offset: a byte's iova less its address
+ * @access: the rights, which a request must equal, and PINDOWN_ACCESS_EXACT
+ * @lkey: local key
+ * @rkey: remote key
+ * @reserved: zero
+ */
+struct pindown_slot {
+	__aligned_u64 start;
+	__aligned_u64 end;
+	__aligned_u64 iova_offset;
+	__u32 access;
+	__u32 lkey;
+	__u32 rkey;
+	__u32 reserved[7];
+};
+
+/* What becomes of keys with remote rights, from the strictest up. */
+enum pindown_policy {
+	PINDOWN_POLICY_OFF = 1,		/* never cached */
+	PINDOWN_POLICY_EXACT = 2,	/* reused for the same bytes */
+	PINDOWN_POLICY_COVERING = 3,	/* reused for any part, and merged */
+};
+
+/**
+ * struct pindown_header - the state of the cache
+ * @nr_slots: one more than the highest slot ever used
+ * @policy: the enum pindown_policy in force
+ * @nr_retired: how many registrations wait for PINDOWN_IOC_COLLECT
+ * @reserved: zero
+ */
+struct pindown_header {
+	__u32 nr_slots;
+	__u32 policy;
+	__u32 nr_retired;
+	__u32 reserved[13];
+};
+
+#define PINDOWN_IOC_TYPE 0xBD
+#define PINDOWN_IOC(nr) _IO(PINDOWN_IOC_TYPE, nr)
+
+/* The caller registers and deregisters; the kernel only tracks. */
+#define PINDOWN_ATTACH_TRACK		(1U << 0)
+/* Cache hugetlb memory too. */
+#define PINDOWN_ATTACH_HUGETLB		(1U << 1)
+/* Cache even where a peer's send-with-invalidate can kill a key unseen. */
+#define PINDOWN_ATTACH_TRUST_PEERS	(1U << 2)
+
+/**
+ * struct pindown_ioc_attach - make this descriptor a cache for a PD
+ * @size: sizeof(struct pindown_ioc_attach)
+ * @version: PINDOWN_ABI_VERSION
+ * @flags: PINDOWN_ATTACH_*
+ * @uverbs_fd: the descriptor on which the PD was allocated
+ * @device_index: the RDMA device's index
+ * @pd_handle: the PD's handle on @uverbs_fd
+ * @pd_number: the PD's number (pdn) in the RDMA netlink resource dump
+ * @id: output, the cache's id on this node
+ *
+ * The PD cannot be freed until the cache is detached or closed.
+ *
+ *   EPROTO      @version is not one that the module speaks
+ *   EISCONN     the descriptor is already attached
+ *   EBADF       @uverbs_fd is not open
+ *   ENOTSOCK    @uverbs_fd is not a uverbs descriptor
+ *   ENODEV      no such device
+ *   ENOENT      @uverbs_fd has no PD with this handle and number
+ *   EBUSY       the PD is being allocated or freed
+ *   EOPNOTSUPP  the kernel does not register on this driver: use TRACK
+ *   EREMOTE     peers can invalidate keys on this driver: see TRUST_PEERS
+ */
+struct pindown_ioc_attach {
+	__u32 size;
+	__u32 version;
+	__u32 flags;
+	__s32 uverbs_fd;
+	__u32 device_index;
+	__u32 pd_handle;
+	__u32 pd_number;
+	__u32 id;
+};
+
+#define PINDOWN_IOC_ATTACH PINDOWN_IOC(0)
+
+/**
+ * struct pindown_ioc_detach - drop every entry, held or not, and the PD
+ * @size: sizeof(struct pindown_ioc_detach)
+ * @reserved: zero
+ *
+ * The last close does the same, but a child's copy of the descriptor delays it.
+ */
+struct pindown_ioc_detach {
+	__u32 size;
+	__u32 reserved;
+};
+
+#define PINDOWN_IOC_DETACH PINDOWN_IOC(1)
+
+/* Input: fail with ENOENT instead of registering. */
+#define PINDOWN_ACQUIRE_PROBE	(1U << 0)
+/* Output, TRACK only: register the range given back, then call COMMIT. */
+#define PINDOWN_ACQUIRE_PENDING	(1U << 1)
+/* Input: register no more than the pages asked for. */
+#define PINDOWN_ACQUIRE_NO_MERGE (1U << 2)
+
+/**
+ * struct pindown_ioc_acquire - hold an entry for a range, registering if need be
+ * @size: sizeof(struct pindown_ioc_acquire)
+ * @flags: PINDOWN_ACQUIRE_*
+ * @start: first byte; on return, that of the entry
+ * @length: bytes; on return, those of the entry
+ * @iova: the address by which work requests name @start; on return, likewise
+ * @access: enum ibv_access_flags
+ * @slot: output, the slot, whose word counts the caller as a holder
+ *
+ * An entry that a limit or a race keeps out of the cache comes back DEAD: good
+ * for this holder, and gone with its release.
+ *
+ *   EINVAL      empty or overflowing range, impossible rights, or @iova and
+ *               @start differ in their page offset
+ *   EFAULT      the range is not mapped, or not with these rights
+ *   EOPNOTSUPP  these rights or this memory are never cached: use verbs
+ *   ENOENT      PROBE found no entry
+ *   ENOSPC      every slot is in use, or the entry has too many holders
+ *   ENOMEM      also RLIMIT_MEMLOCK, or the adapter's limit
+ *   EAGAIN      the rdma cgroup's limit
+ *   EINTR       a fatal signal
+ *   others      as the driver gives them to ibv_reg_mr()
+ */
+struct pindown_ioc_acquire {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 start;
+	__aligned_u64 length;
+	__aligned_u64 iova;
+	__u32 access;
+	__u32 slot;
+};
+
+#define PINDOWN_IOC_ACQUIRE PINDOWN_IOC(2)
+
+/**
+ * struct pindown_ioc_commit - publish the keys of a PENDING entry, and hold it
+ * @size: sizeof(struct pindown_ioc_commit)
+ * @slot: from ACQUIRE
+ * @lkey: local key
+ * @rkey: remote key
+ * @cookie: given back by COLLECT; zero drops the entry instead
+ *
+ *   ENOENT  the slot is not pending
+ */
+struct pindown_ioc_commit {
+	__u32 size;
+	__u32 slot;
+	__u32 lkey;
+	__u32 rkey;
+	__aligned_u64 cookie;
+};
+
+#define PINDOWN_IOC_COMMIT PINDOWN_IOC(3)
+
+/**
+ * struct pindown_ioc_collect - take a registration that TRACK has finished with
+ * @size: sizeof(struct pindown_ioc_collect)
+ * @reserved: zero
+ * @cookie: output, from COMMIT; the caller deregisters it
+ *
+ *   ENOENT  none waits
+ */
+struct pindown_ioc_collect {
+	__u32 size;
+	__u32 reserved;
+	__aligned_u64 cookie;
+};
+
+#define PINDOWN_IOC_COLLECT PINDOWN_IOC(4)
+
+/**
+ * struct pindown_ioc_reap - deregister a dead entry after its last release
+ * @size: sizeof(struct pindown_ioc_reap)
+ * @slot: the entry's slot
+ *
+ *   ENOENT  the slot has no dead entry without holders (the kernel may have
+ *           been first)
+ */
+struct pindown_ioc_reap {
+	__u32 size;
+	__u32 slot;
+};
+
+#define PINDOWN_IOC_REAP PINDOWN_IOC(5)
+
+/* Kill only entries whose lkey or rkey is key. */
+#define PINDOWN_INVALIDATE_KEY	(1U << 0)
+
+/**
+ * struct pindown_ioc_invalidate - kill the entries that overlap a range
+ * @size: sizeof(struct pindown_ioc_invalidate)
+ * @flags: PINDOWN_INVALIDATE_*
+ * @start: first byte
+ * @length: bytes
+ * @key: see PINDOWN_INVALIDATE_KEY
+ * @count: output, how many died
+ *
+ * Idle ones are deregistered on return, held ones at their last release.
+ *
+ *   EINVAL  empty or overflowing range
+ */
+struct pindown_ioc_invalidate {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 start;
+	__aligned_u64 length;
+	__u32 key;
+	__u32 count;
+};
+
+#define PINDOWN_IOC_INVALIDATE PINDOWN_IOC(6)
+
+#define PINDOWN_UNLIMITED (~0ULL)
+
+/**
+ * struct pindown_ioc_configure - set this cache's own limits and policy
+ * @size: sizeof(struct pindown_ioc_configure)
+ * @policy: enum pindown_policy; a change kills the entries with remote rights
+ * @max_bytes: or PINDOWN_UNLIMITED
+ * @max_entries: or PINDOWN_UNLIMITED
+ * @idle_ms: how long an unused entry stays, or PINDOWN_UNLIMITED
+ *
+ * The administrator's settings hold wherever they are stricter.
+ */
+struct pindown_ioc_configure {
+	__u32 size;
+	__u32 policy;
+	__aligned_u64 max_bytes;
+	__aligned_u64 max_entries;
+	__aligned_u64 idle_ms;
+};
+
+#define PINDOWN_IOC_CONFIGURE PINDOWN_IOC(7)
+
+/*
+ * The ioctls below name a cache by id, with 0 for the descriptor's own. A
+ * caller sees a cache if the process that attached it is in the caller's PID
+ * namespace, and it is the caller's own, or dumpable and of the same effective
+ * user, or the caller has CAP_SYS_ADMIN over its user namespace. Any other
+ * cache gives ESRCH, like one that does not exist.
+ */
+
+/* Drop held entries too. Only with id 0. */
+#define PINDOWN_FLUSH_HELD	(1U << 0)
+
+/**
+ * struct pindown_ioc_flush - deregister idle entries
+ * @size: sizeof(struct pindown_ioc_flush)
+ * @flags: PINDOWN_FLUSH_*
+ * @min_length: spare the entries that are shorter
+ * @id: the cache
+ * @count: output, how many went
+ */
+struct pindown_ioc_flush {
+	__u32 size;
+	__u32 flags;
+	__aligned_u64 min_length;
+	__u32 id;
+	__u32 count;
+};
+
+#define PINDOWN_IOC_FLUSH PINDOWN_IOC(8)
+
+/* Why an entry left the cache. */
+enum pindown_cause {
+	PINDOWN_CAUSE_UNMAP,	/* munmap, mremap, brk, MAP_FIXED */
+	PINDOWN_CAUSE_CHANGE,	/* its pages were discarded, copied or moved */
+	PINDOWN_CAUSE_EXIT,	/* exit, exec, close, or device removal */
+	PINDOWN_CAUSE_REQUEST,	/* INVALIDATE, or a change of policy */
+	PINDOWN_CAUSE_FLUSH,
+	PINDOWN_CAUSE_MERGE,	/* a larger entry took its place */
+	PINDOWN_CAUSE_LIMIT,
+	PINDOWN_CAUSE_PRESSURE,	/* reclaim or compaction */
+	PINDOWN_CAUSE_IDLE,
+	PINDOWN_NR_CAUSES
+};
+
+/**
+ * struct pindown_counters - events since the cache was attached
+ * @hits: acquires served by an entry; the process can falsify this one
+ * @misses: acquires served by a new registration
+ * @registrations: MRs made, those lost to a race included
+ * @rechecks: acquires that checked protections again
+ * @races: registrations that an invalidation overtook
+ * @unkept: misses that a limit or a race kept out of the cache
+ * @refused: acquires of memory that is never cached
+ * @reserved: zero
+ * @deaths: by enum pindown_cause
+ */
+struct pindown_counters {
+	__aligned_u64 hits;
+	__aligned_u64 misses;
+	__aligned_u64 registrations;
+	__aligned_u64 rechecks;
+	__aligned_u64 races;
+	__aligned_u64 unkept;
+	__aligned_u64 refused;
+	__aligned_u64 reserved;
+	__aligned_u64 deaths[16];
+};
+
+/* Describe the first visible cache whose id is larger than id. */
+#define PINDOWN_QUERY_NEXT	(1U << 0)
+
+/**
+ * struct pindown_ioc_query - describe a cache
+ * @size: sizeof(struct pindown_ioc_query)
+ * @flags: PINDOWN_QUERY_*
+ * @id: the cache; on return, the one described. The rest is output.
+ * @pid: in the caller's PID namespace
+ * @uid: in the caller's user namespace
+ * @attach_flags: PINDOWN_ATTACH_*
+ * @policy: the enum pindown_policy in force
+ * @pd_number: the PD's number
+ * @comm: the process's name: any bytes, ending in a NUL
+ * @device: the RDMA device's name when it was attached
+ * @entries: live entries
+ * @bytes: their charge against the limits, with each huge page whole and once
+ * @held_entries: entries with holders, dead ones included
+ * @held_bytes: the pages that those span
+ * @idle_bytes: the pages that live entries without holders span
+ * @counters: events
+ */
+struct pindown_ioc_query {
+	__u32 size;
+	__u32 flags;
+	__u32 id;
+	__u32 pid;
+	__u32 uid;
+	__u32 attach_flags;
+	__u32 policy;
+	__u32 pd_number;
+	char comm[16];
+	char device[64];
+	__aligned_u64 entries;
+	__aligned_u64 bytes;
+	__aligned_u64 held_entries;
+	__aligned_u64 held_bytes;
+	__aligned_u64 idle_bytes;
+	struct pindown_counters counters;
+};
+
+#define PINDOWN_IOC_QUERY PINDOWN_IOC(9)
+
+/**
+ * struct pindown_entry_info - an entry, as LIST gives it
+ * @start: first byte
+ * @length: bytes
+ * @iova: the iova of @start
+ * @access: as in struct pindown_slot
+ * @lkey: local key
+ * @rkey: remote key
+ * @holders: zero if it is idle
+ * @hits: modulo 2^32
+ * @idle_ms: since it was last seen in use
+ * @node: the NUMA node of its first page
+ * @dead: 1 if it only waits for its holders
+ */
+struct pindown_entry_info {
+	__aligned_u64 start;
+	__aligned_u64 length;
+	__aligned_u64 iova;
+	__u32 access;
+	__u32 lkey;
+	__u32 rkey;
+	__u32 holders;
+	__u32 hits;
+	__u32 idle_ms;
+	__u32 node;
+	__u32 dead;
+};
+
+/**
+ * struct pindown_ioc_list - read a cache's entries, a batch at a time
+ * @size: sizeof(struct pindown_ioc_list)
+ * @id: the cache
+ * @cursor: 0 at first; on return, the value for the next call
+ * @count: room in @entries; on return, how many were written, 0 at the end
+ * @entries: the address of an array of struct pindown_entry_info
+ */
+struct pindown_ioc_list {
+	__u32 size;
+	__u32 id;
+	__u32 cursor;
+	__u32 count;
+	__aligned_u64 entries;
+};
+
+#define PINDOWN_IOC_LIST PINDOWN_IOC(10)
+
+struct pindown_amount {
+	__aligned_u64 bytes;
+	__aligned_u64 entries;
+};
+
+/**
+ * struct pindown_ioc_node - the node's settings and totals
+ * @size: sizeof(struct pindown_ioc_node). The rest is output.
+ * @version: PINDOWN_ABI_VERSION
+ * @policy: the loosest enum pindown_policy that the administrator allows
+ * @kernel_mrs: 0 if every cache must use TRACK
+ * @idle_ms: how long an unused entry stays
+ * @process_limit: for each address space
+ * @user_limit: for each user
+ * @node_limit: for all caches together
+ * @used: the charge against @node_limit
+ * @closed: the counters of all caches that are gone; zero without CAP_SYS_ADMIN
+ *
+ * The settings are module parameters.
+ */
+struct pindown_ioc_node {
+	__u32 size;
+	__u32 version;
+	__u32 policy;
+	__u32 kernel_mrs;
+	__aligned_u64 idle_ms;
+	struct pindown_amount process_limit;
+	struct pindown_amount user_limit;
+	struct pindown_amount node_limit;
+	struct pindown_amount used;
+	struct pindown_counters closed;
+};
+
+#define PINDOWN_IOC_NODE PINDOWN_IOC(11)
+
+#endif
