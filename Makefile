@@ -24,7 +24,7 @@ USE_LIBRARY := -L$(BUILD)/lib -lpindown -Wl,-rpath,'$$ORIGIN/../lib'
 define program_rule
 $(BUILD)/$(1): $(call objects,$(2)) | $(LIBRARY)
 	@mkdir -p $$(@D)
-	$$(CXX) $$(CXXFLAGS) $$(LDFLAGS) -o $$@ $$^ $(subst $$,$$$$,$(3))
+	$$(CXX) $$(CXXFLAGS) $$(LDFLAGS) -o $$@ $$^ $(subst $$,$$$$,$(3)) $(if $(filter %/loopback.cpp,$(2)),-lrdmacm -libverbs)
 endef
 program = $(eval $(call program_rule,$(1),$(2),$(3)))$(BUILD)/$(1)
 

@@ -126,7 +126,8 @@ int pindown_flush(struct pindown_cache *cache);
 
 /*
  * Call this when something that pins memory or makes an RDMA object fails with error. If idle
- * entries may be the cause it flushes every cache of the process; nonzero means "try again".
+ * entries may be the cause it flushes every cache of the process; nonzero means that one more try is
+ * worth making.
  */
 int pindown_make_room(int error);
 

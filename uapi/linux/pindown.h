@@ -165,6 +165,7 @@ struct pindown_ioc_attach {
  * @reserved: zero
  *
  * The last close does the same, but a child's copy of the descriptor delays it.
+ * COLLECT and QUERY still work afterwards.
  */
 struct pindown_ioc_detach {
 	__u32 size;
@@ -324,13 +325,10 @@ struct pindown_ioc_configure {
  * cache gives ESRCH, like one that does not exist.
  */
 
-/* Drop held entries too. Only with id 0. */
-#define PINDOWN_FLUSH_HELD	(1U << 0)
-
 /**
  * struct pindown_ioc_flush - deregister idle entries
  * @size: sizeof(struct pindown_ioc_flush)
- * @flags: PINDOWN_FLUSH_*
+ * @flags: zero
  * @min_length: spare the entries that are shorter
  * @id: the cache
  * @count: output, how many went

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The address space: which mappings can be cached, and changes to them. */
+#include "pindown.h"
+
+#include <linux/hugetlb_inline.h>
+#include <linux/magic.h>
+
+static void apply_event(struct pindown_entry *entry,
+			enum mmu_notifier_event event)
+{
+	switch (event) {
+	case MMU_NOTIFY_PROTECTION_VMA:
+	case MMU_NOTIFY_PROTECTION_PAGE:
+	case MMU_NOTIFY_SOFT_DIRTY:
+		/* The pages stay; a copy-on-write raises an event of its own. */
+		entry->recheck = true;
+		atomic64_fetch_or(PINDOWN_WORD_RECHECK, entry->word);
+		break;
+	case MMU_NOTIFY_UNMAP:
+		pindown_kill(entry, PINDOWN_CAUSE_UNMAP);
+		break;
+	default:
+		pindown_kill(entry, PINDOWN_CAUSE_CHANGE);
+	}
+}
+
+/* Runs in any task, reclaim included: it never sleeps, allocates or fails. */
+static bool invalidate(struct mmu_interval_notifier *notifier,
+		       const struct mmu_notifier_range *range,
+		       unsigned long seq)
+{
+	struct pindown_entry *entry =
+		container_of(notifier, struct pindown_entry, notifier);
+	struct pindown_cache *cache = entry->cache;
+
+	spin_lock(&cache->lock);
+	/* This stops a pending entry: see publish(). */
+	mmu_interval_set_seq(notifier, seq);
+	if (range->event == MMU_NOTIFY_RELEASE)
+		pindown_kill_held(entry);
+	else if (entry->state == PINDOWN_LIVE)
+		apply_event(entry, range->event);
+	spin_unlock(&cache->lock);
+	return true;
+}
+
+static const struct mmu_interval_notifier_ops notifier_ops = {
+	.invalidate = invalidate,
+};
+
+int pindown_watch(struct pindown_entry *entry)
+{
+	return mmu_interval_notifier_insert(&entry->notifier, entry->cache->mm,
+					    entry->range.start & PAGE_MASK,
+					    pindown_span(&entry->range),
+					    &notifier_ops);
+}
+
+static bool cacheable(const struct pindown_cache *cache,
+		      struct vm_area_struct *vma)
+{
+	struct inode *inode;
+
+	if (vma->vm_flags & (VM_IO | VM_PFNMAP | VM_MIXEDMAP))
+		return false;
+	if (vma_is_anonymous(vma))
+		return true;
+	/* An idle pin can leave the pool empty for a fork or a new mapping. */
+	if (is_vm_hugetlb_page(vma))
+		return cache->flags & PINDOWN_ATTACH_HUGETLB;
+	if (!vma->vm_file)
+		return false;
+
+	inode = file_inode(vma->vm_file);
+	if (!S_ISREG(inode->i_mode) || IS_DAX(inode))
+		return false;
+	/* Only unpinning marks pages dirty, so msync() would miss the disk. */
+	return !(vma->vm_flags & VM_MAYSHARE) ||
+	       inode->i_sb->s_magic == TMPFS_MAGIC;
+}
+
+/*
+ * Whether all of @range is mapped, with its rights, to memory that can be
+ * cached. If it is @registered already, no pinning follows to confirm the
+ * answer, so success must mean that ibv_reg_mr() would succeed.
+ */
+int pindown_check_mappings(const struct pindown_cache *cache,
+			   const struct pindown_range *range, bool registered)
+{
+	vm_flags_t needed = ib_access_writable(range->access) ? VM_WRITE : VM_READ;
+	struct vm_area_struct *vma;
+	unsigned long address;
+
+	mmap_assert_locked(cache->mm);
+
+	for (address = range->start; address < range->end; address = vma->vm_end) {
+		vma = vma_lookup(cache->mm, address);
+		if (!vma || !(vma->vm_flags & needed))
+			return -EFAULT;
+		if (!cacheable(cache, vma))
+			return -EOPNOTSUPP;
+		/* Some kernels pin for writing always, and so refuse these. */
+		if (registered &&
+		    (vma->vm_flags & (VM_MAYSHARE | VM_WRITE)) == VM_MAYSHARE)
+			return -EFAULT;
+	}
+	return 0;
+}

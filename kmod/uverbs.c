@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+/* All that the module knows of uverbs' insides, and of drivers. */
+#include "pindown.h"
+
+#include <linux/cdev.h>
+#include <linux/file.h>
+#include <rdma/uverbs_types.h>
+
+/*
+ * ib_reg_user_mr() and ib_dereg_mr() pass a null udata, which irdma and mthca
+ * dereference. A driver belongs here only once its source has been read.
+ */
+static bool takes_null_udata(const struct ib_device *device)
+{
+	switch (device->ops.driver_id) {
+	case RDMA_DRIVER_RXE:		/* never reads it */
+	case RDMA_DRIVER_MLX4:		/* never reads it */
+	case RDMA_DRIVER_BNXT_RE:	/* never reads it */
+	case RDMA_DRIVER_MLX5:		/* only hands it to the ODP path */
+	case RDMA_DRIVER_EFA:		/* tests it first */
+	case RDMA_DRIVER_SIW:		/* tests it first */
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* Whether a send-with-invalidate may kill an ordinary MR, and tell nobody. */
+static bool peers_can_invalidate(struct ib_device *device)
+{
+	return device->node_type == RDMA_NODE_RNIC ||
+	       device->ops.driver_id == RDMA_DRIVER_HFI1 ||
+	       device->ops.driver_id == RDMA_DRIVER_QIB;
+}
+
+int pindown_check_driver(struct ib_device *device, u32 attach_flags)
+{
+	struct module *driver = device->ops.owner;
+
+	if (peers_can_invalidate(device) &&
+	    !(attach_flags & PINDOWN_ATTACH_TRUST_PEERS))
+		return -EREMOTE;
+	if (attach_flags & PINDOWN_ATTACH_TRACK)
+		return 0;
+	if (takes_null_udata(device) && READ_ONCE(pindown_kernel_mrs))
+		return 0;
+
+	pr_info_ratelimited("%s: the kernel does not register on driver %s\n",
+			    dev_name(&device->dev), module_name(driver));
+	return -EOPNOTSUPP;
+}
+
+static bool is_uverbs(struct file *file)
+{
+	const struct inode *inode = file_inode(file);
+	const struct kobject *device;
+
+	if (!S_ISCHR(inode->i_mode) || !inode->i_cdev)
+		return false;
+	device = inode->i_cdev->kobj.parent;
+	return device && strstarts(kobject_name(device), "uverbs");
+}
+
+/*
+ * Take the read lock that uverbs takes for the length of a command, if @file
+ * owns the PD. The restrack reference keeps @pd and its uobject until then.
+ */
+static int lock_pd(struct ib_pd *pd, struct file *file, u32 handle)
+{
+	struct ib_uobject *uobject = pd->uobject;
+
+	if (!uobject || uobject->ufile != file->private_data ||
+	    uobject->id != handle)
+		return -ENOENT;
+	if (!atomic_add_unless(&uobject->usecnt, 1, -1))
+		return -EBUSY;
+	kref_get(&uobject->ref);
+	return 0;
+}
+
+/* The caller keeps @device from being removed. */
+int pindown_pd_hold(struct pindown_pd *held, struct ib_device *device,
+		    const struct pindown_ioc_attach *cmd)
+{
+	struct file *file = fget(cmd->uverbs_fd);
+	struct rdma_restrack_entry *resource;
+	struct ib_pd *pd;
+	int err;
+
+	if (!file)
+		return -EBADF;
+	err = -ENOTSOCK;
+	if (!is_uverbs(file))
+		goto put_file;
+
+	resource = rdma_restrack_get_byid(device, RDMA_RESTRACK_PD,
+					  cmd->pd_number);
+	err = -ENOENT;
+	if (IS_ERR(resource))
+		goto put_file;
+	pd = container_of(resource, struct ib_pd, res);
+	err = lock_pd(pd, file, cmd->pd_handle);
+	rdma_restrack_put(resource);
+	if (err)
+		goto put_file;
+
+	held->pd = pd;
+	held->file = file;
+	return 0;
+
+put_file:
+	fput(file);
+	return err;
+}
+
+void pindown_pd_drop(struct pindown_pd *held)
+{
+	struct ib_uobject *uobject = held->pd->uobject;
+
+	atomic_dec(&uobject->usecnt);
+	/*
+	 * This symbol also makes ib_uverbs load first, so that on removal of a
+	 * device its client runs after ours has let go.
+	 */
+	uverbs_uobject_put(uobject);
+	fput(held->file);
+}
+
+#ifdef CONFIG_CGROUP_RDMA
+/* Exported, but declared only in the RDMA core's private header. */
+int ib_rdmacg_try_charge(struct ib_rdmacg_object *object,
+			 struct ib_device *device, enum rdmacg_resource_type type);
+void ib_rdmacg_uncharge(struct ib_rdmacg_object *object,
+			struct ib_device *device, enum rdmacg_resource_type type);
+#else
+#define ib_rdmacg_try_charge(...) 0
+#define ib_rdmacg_uncharge(...)
+#endif
+
+/* Pins memory of, and charges the limits of, the current task. */
+int pindown_mr_register(struct pindown_mr *mr, struct ib_pd *pd,
+			const struct pindown_range *range)
+{
+	struct ib_mr *made;
+	int err;
+
+	err = ib_rdmacg_try_charge(&mr->cgroup, pd->device,
+				   RDMACG_RESOURCE_HCA_OBJECT);
+	if (err)
+		return err;
+
+	made = ib_reg_user_mr(pd, range->start, range->end - range->start,
+			      range->start + range->iova_offset,
+			      range->access & PINDOWN_ACCESS_CACHEABLE);
+	if (IS_ERR(made)) {
+		ib_rdmacg_uncharge(&mr->cgroup, pd->device,
+				   RDMACG_RESOURCE_HCA_OBJECT);
+		return PTR_ERR(made);
+	}
+	mr->mr = made;
+	return 0;
+}
+
+void pindown_mr_deregister(struct pindown_mr *mr)
+{
+	struct ib_device *device;
+	int err;
+
+	if (!mr->mr)
+		return;
+	device = mr->mr->device;
+	err = ib_dereg_mr(mr->mr);
+	if (err)
+		pr_err_ratelimited("%s: the driver kept an MR (error %d)\n",
+				   dev_name(&device->dev), err);
+	ib_rdmacg_uncharge(&mr->cgroup, device, RDMACG_RESOURCE_HCA_OBJECT);
+	mr->mr = NULL;
+}

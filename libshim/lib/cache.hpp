@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// What the library's files share.
+#pragma once
+
+#include "hints.hpp"
+
+#include <sys/ioctl.h>
+
+#include <cerrno>
+
+namespace pindown {
+
+// All that a hit reads. It has a mapping of its own that fork() wipes, so however a child was made
+// it finds no table, and never uses its parent's entries.
+struct Attachment {
+    Table table;
+    Hints hints;
+};
+
+// What a caller asks for, unchecked.
+struct Wanted {
+    const void *addr;
+    size_t length;
+    uint64_t iova;
+    unsigned access;
+};
+
+enum class OnMiss { fail, register_cached, register_anyhow };
+
+// miss.cpp
+int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease);
+int release_slowly(pindown_cache &cache, pindown_lease *lease);
+void reap(pindown_cache &cache, uint32_t slot);
+void collect(pindown_cache &cache);
+
+// control.cpp
+int flush(pindown_cache &cache, uint64_t min_length);
+int check_options(const pindown_options &options);
+
+// process.cpp: the caches that are open.
+void remember(pindown_cache &cache);
+void forget(pindown_cache &cache);
+
+} // namespace pindown
+
+struct pindown_cache {
+    pindown::Attachment *attachment = nullptr;
+    ibv_pd *pd = nullptr;
+    int fd = -1;
+    bool library_mrs = false;
+    pindown_cache *next = nullptr;
+    char uncached_reason[256] = "the cache was inherited from the parent process";
+    std::atomic<uint64_t> uncached{0};
+    std::atomic<uint64_t> uncached_held{0};
+
+    [[nodiscard]] pindown::Table &table() const { return attachment->table; }
+    [[nodiscard]] bool attached() const { return table().slots != nullptr; }
+
+    // Gives 0 or the errno.
+    template <typename Argument>
+    int call(unsigned long request, Argument &argument) const {
+        argument.size = sizeof argument;
+        return ioctl(fd, request, &argument) == 0 ? 0 : errno;
+    }
+};

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// Calls on a whole cache: flush, invalidate, look up, configure, count.
+#include "cache.hpp"
+#include "error.hpp"
+
+#include <cstring>
+#include <span>
+
+using namespace pindown;
+
+static_assert(int{PINDOWN_REMOTE_OFF} == PINDOWN_POLICY_OFF &&
+              int{PINDOWN_REMOTE_EXACT} == PINDOWN_POLICY_EXACT &&
+              int{PINDOWN_REMOTE_COVERING} == PINDOWN_POLICY_COVERING);
+
+namespace {
+
+int null_argument() { return fail(EINVAL, "an argument is null"); }
+int no_such_key(uint32_t key) { return failf(ENOENT, "no entry has the key %#x", key); }
+
+// A cache that is not attached has no entries, so there is nothing to do and nothing to count.
+template <typename Argument>
+int control(pindown_cache &cache, unsigned long request, Argument &argument, const char *verb) {
+    int error = cache.attached() ? cache.call(request, argument) : 0;
+    collect(cache);
+    return error == 0 ? 0 : failf(error, "cannot %s: %s", verb, strerror(error));
+}
+
+} // namespace
+
+int pindown::flush(pindown_cache &cache, uint64_t min_length) {
+    pindown_ioc_flush command{};
+    command.min_length = min_length;
+    return control(cache, PINDOWN_IOC_FLUSH, command, "flush");
+}
+
+int pindown_flush(pindown_cache *cache) {
+    return cache == nullptr ? null_argument() : flush(*cache, 0);
+}
+
+int pindown_invalidate(pindown_cache *cache, const void *addr, size_t length) {
+    pindown_ioc_invalidate command{};
+    command.start = reinterpret_cast<uintptr_t>(addr);
+    command.length = length;
+    if (cache == nullptr)
+        return null_argument();
+    if (length == 0 || command.start + (length - 1) < command.start)
+        return fail(EINVAL, "the range is empty or overflows");
+    return control(*cache, PINDOWN_IOC_INVALIDATE, command, "invalidate");
+}
+
+int pindown_invalidate_key(pindown_cache *cache, uint32_t key) {
+    pindown_ioc_invalidate command{};
+    command.flags = PINDOWN_INVALIDATE_KEY;
+    command.length = UINT64_MAX;
+    command.key = key;
+    if (cache == nullptr)
+        return null_argument();
+    if (int error = control(*cache, PINDOWN_IOC_INVALIDATE, command, "invalidate"))
+        return error;
+    return command.count == 0 ? no_such_key(key) : 0;
+}
+
+int pindown_lookup_key(pindown_cache *cache, uint32_t key, pindown_range *range) {
+    if (cache == nullptr || range == nullptr)
+        return null_argument();
+    pindown_entry_info batch[32];
+    pindown_ioc_list command{};
+    command.entries = reinterpret_cast<uintptr_t>(batch);
+    do {
+        command.count = cache->attached() ? std::size(batch) : 0;
+        if (int error = control(*cache, PINDOWN_IOC_LIST, command, "list the entries"))
+            return error;
+        for (const pindown_entry_info &entry : std::span(batch, command.count)) {
+            if (entry.lkey != key && entry.rkey != key)
+                continue;
+            *range = {std::bit_cast<void *>(entry.start),
+                      entry.length,
+                      entry.iova,
+                      entry.access & PINDOWN_ACCESS_CACHEABLE,
+                      entry.lkey,
+                      entry.rkey,
+                      entry.holders};
+            return 0;
+        }
+    } while (command.count != 0);
+    return no_such_key(key);
+}
+
+int pindown::check_options(const pindown_options &options) {
+    constexpr uint32_t known = PINDOWN_DISABLED | PINDOWN_REQUIRED | PINDOWN_LIBRARY_MRS |
+                               PINDOWN_HUGETLB | PINDOWN_TRUST_PEERS;
+    if (options.size != sizeof options)
+        return fail(EINVAL, "the options did not come from pindown_options_init()");
+    if ((options.flags & ~known) != 0 || options.reserved != 0)
+        return fail(EINVAL, "the options have an unknown flag");
+    if (options.remote < PINDOWN_REMOTE_OFF || options.remote > PINDOWN_REMOTE_COVERING)
+        return fail(EINVAL, "the options' remote is not an enum pindown_remote");
+    return 0;
+}
+
+int pindown_configure(pindown_cache *cache, const pindown_options *options) {
+    if (cache == nullptr || options == nullptr)
+        return null_argument();
+    if (int error = check_options(*options))
+        return error;
+    pindown_ioc_configure command{0, options->remote, options->max_bytes, options->max_entries,
+                                  options->idle_ms};
+    return control(*cache, PINDOWN_IOC_CONFIGURE, command, "configure the cache");
+}
+
+int pindown_get_stats(pindown_cache *cache, pindown_stats *stats, size_t size) {
+    if (cache == nullptr || stats == nullptr || size < sizeof *stats)
+        return fail(EINVAL, "an argument is null or too small");
+    pindown_ioc_query query{};
+    if (int error = control(*cache, PINDOWN_IOC_QUERY, query, "read the counters"))
+        return error;
+
+    const pindown_counters &counters = query.counters;
+    const auto &deaths = counters.deaths;
+    memset(stats, 0, size);
+    stats->hits = counters.hits;
+    stats->misses = counters.misses;
+    stats->uncached = cache->uncached;
+    stats->registrations = counters.registrations + stats->uncached;
+    stats->invalidations =
+        deaths[PINDOWN_CAUSE_UNMAP] + deaths[PINDOWN_CAUSE_CHANGE] + deaths[PINDOWN_CAUSE_REQUEST];
+    stats->evictions = deaths[PINDOWN_CAUSE_LIMIT] + deaths[PINDOWN_CAUSE_PRESSURE] +
+                       deaths[PINDOWN_CAUSE_IDLE] + deaths[PINDOWN_CAUSE_FLUSH];
+    stats->rechecks = counters.rechecks;
+    stats->entries = query.entries;
+    stats->bytes = query.bytes;
+    stats->held = query.held_entries + cache->uncached_held;
+    return 0;
+}

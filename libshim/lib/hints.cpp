@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+#include "hints.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace pindown {
+namespace {
+
+// Two hints for a slot then fill a quarter of the cells, and stale ones another quarter at most.
+constexpr uint32_t cells_per_slot = 8;
+constexpr int min_bits = 10;
+constexpr int max_bits = std::bit_width(PINDOWN_MAX_SLOTS * cells_per_slot - 1);
+
+template <typename T>
+void poke(T &shared, T value) {
+    __atomic_store_n(&shared, value, __ATOMIC_RELAXED);
+}
+
+// With room for the last place's window.
+size_t bytes_for(int bits) { return ((size_t{1} << bits) + 64) * sizeof(uint32_t); }
+
+} // namespace
+
+// The cells never move or shrink, so a reader is safe with any shift that it has seen.
+int Hints::open() {
+    void *reserved = mmap(nullptr, bytes_for(max_bits), PROT_NONE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (reserved == MAP_FAILED)
+        return errno;
+    cells_ = static_cast<uint32_t *>(reserved);
+    madvise(cells_, bytes_for(max_bits), MADV_DONTFORK);
+    return resize(min_bits);
+}
+
+void Hints::close() {
+    if (cells_ != nullptr)
+        munmap(cells_, bytes_for(max_bits));
+    cells_ = nullptr;
+}
+
+int Hints::resize(int bits) {
+    if (mprotect(cells_, bytes_for(bits), PROT_READ | PROT_WRITE) != 0)
+        return errno;
+    poke(shift_, 64 - bits);
+    return 0;
+}
+
+void Hints::insert(uint64_t hash, uint32_t slot) {
+    uint32_t *first = place(hash), hint = tag(hash) | slot;
+    for (uint32_t *cell = first; cell != first + window; cell++) {
+        uint32_t there = peek(*cell);
+        if (there == hint)
+            return;
+        if (there == none) {
+            poke(*cell, hint);
+            filled_.fetch_add(1, std::memory_order_relaxed);
+            return;
+        }
+    }
+    // Counted as a fill, so that a window of stale hints leads to a rebuild. The count also makes
+    // live ones take turns to be pushed out.
+    poke(first[filled_.fetch_add(1, std::memory_order_relaxed) % window], hint);
+}
+
+void Hints::file(const Table &table, uint32_t slot) {
+    const pindown_slot &entry = table.slots[slot];
+    uint64_t start = peek(entry.start), end = peek(entry.end);
+    uint32_t access = peek(entry.access);
+    if ((table.word(slot) & PINDOWN_WORD_DEAD) != 0)
+        return;
+    if ((access & PINDOWN_ACCESS_EXACT) != 0)
+        return insert(hash(start, end, access), slot);
+
+    int order = std::min(static_cast<int>(std::bit_width(end - start - 1)), 63);
+    if ((peek(granule_sizes_) >> order & 1) == 0)
+        __atomic_fetch_or(&granule_sizes_, uint64_t{1} << order, __ATOMIC_RELAXED);
+    insert(hash(start >> order, order, access), slot);
+    if (start >> order != (end - 1) >> order)
+        insert(hash((end - 1) >> order, order, access), slot);
+}
+
+void Hints::rebuild(const Table &table) {
+    uint32_t slots = peek(table.header().nr_slots);
+    int bits = std::bit_width(slots * cells_per_slot - 1);
+    if (bits > 64 - peek(shift_))
+        resize(bits); // if it fails, the cells are only fuller
+
+    for (size_t cell = 0; cell < (size_t{1} << (64 - peek(shift_))) + window; cell++)
+        poke(cells_[cell], none);
+    poke(granule_sizes_, uint64_t{0});
+    filled_.store(0, std::memory_order_relaxed);
+    for (uint32_t slot = 1; slot < slots; slot++)
+        file(table, slot);
+}
+
+void Hints::learn(const Table &table, uint32_t slot) {
+    file(table, slot);
+    uint32_t cells = uint32_t{1} << (64 - peek(shift_));
+    bool crowded =
+        filled_.load(std::memory_order_relaxed) > cells / 2 || slot > cells / cells_per_slot;
+    if (crowded && !rebuilding_.test_and_set(std::memory_order_acquire)) {
+        rebuild(table);
+        rebuilding_.clear(std::memory_order_release);
+    }
+}
+
+} // namespace pindown

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// Guesses at which slot serves a request. Each is checked against its slot, so threads may race
+// here freely: a lost or wrong hint costs one ioctl.
+//
+// An exact entry is filed under its range. One that serves its parts is filed under the one or two
+// granules that it touches, a granule being the power of two that its length rounds up to. A lookup
+// tries the granule sizes in use, smallest first.
+#pragma once
+
+#include "table.hpp"
+
+#include <atomic>
+#include <bit>
+
+namespace pindown {
+
+class Hints {
+public:
+    static constexpr uint32_t none = 0; // slot 0 is the header
+
+    // Zeroed memory is a valid Hints that is not open. Gives 0 or an errno.
+    int open();
+    void close();
+
+    // A slot that matches and is not dead, or none.
+    [[nodiscard]] uint32_t find_exact(const Table &table, const Request &request) const {
+        return probe<true>(table, request, hash(request.start, request.end, request.access));
+    }
+
+    [[nodiscard]] uint32_t find_covering(const Table &table, const Request &request) const {
+        uint64_t too_small =
+            ~uint64_t{0} >> std::countl_zero((request.end - request.start - 1) | 1);
+        for (uint64_t sizes = peek(granule_sizes_) & ~too_small; sizes != 0; sizes &= sizes - 1) {
+            int order = std::countr_zero(sizes);
+            uint32_t slot =
+                probe<false>(table, request, hash(request.start >> order, order, request.access));
+            if (slot != none) [[likely]]
+                return slot;
+        }
+        return none;
+    }
+
+    // Remembers a slot that the kernel gave.
+    void learn(const Table &table, uint32_t slot);
+
+private:
+    static constexpr int window = 16; // cells that a hint may lie from its place
+    static constexpr uint32_t slot_mask = PINDOWN_MAX_SLOTS - 1;
+
+    // The top bits give a place, and lower ones a tag that saves looking at most wrong slots.
+    static uint64_t hash(uint64_t place, uint64_t size, uint32_t access) {
+        return (place + std::rotl(size + access * uint64_t{64}, 24)) * 0x9e3779b97f4a7c15;
+    }
+    static uint32_t tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 8) & ~slot_mask; }
+    [[nodiscard]] uint32_t *place(uint64_t hash) const { return cells_ + (hash >> peek(shift_)); }
+
+    template <bool exact>
+    [[nodiscard]] uint32_t probe(const Table &table, const Request &request, uint64_t hash) const {
+        const uint32_t *cell = place(hash);
+        for (const uint32_t *end = cell + window; cell != end; cell++) {
+            uint32_t hint = peek(*cell), slot = hint ^ tag(hash);
+            if (hint == none)
+                break;
+            if (slot <= slot_mask && table.matches<exact>(slot, request) &&
+                (table.word(slot) & PINDOWN_WORD_DEAD) == 0) [[likely]]
+                return slot;
+        }
+        return none;
+    }
+
+    void file(const Table &table, uint32_t slot);
+    void insert(uint64_t hash, uint32_t slot);
+    void rebuild(const Table &table);
+    int resize(int bits);
+
+    uint32_t *cells_;
+    uint64_t granule_sizes_; // a bit for each
+    int shift_;              // 64 less the bits of a place
+    alignas(64) std::atomic<uint32_t> filled_;
+    std::atomic_flag rebuilding_;
+};
+
+} // namespace pindown

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// All that a hit does not do: ask the kernel, and failing that libibverbs.
+#include "cache.hpp"
+#include "error.hpp"
+#include "verbs.hpp"
+
+#include <cstring>
+
+namespace pindown {
+namespace {
+
+// Other threads may take the room that was made, so one retry is not always enough.
+constexpr int max_attempts = 4;
+
+ibv_mr *as_mr(uint64_t token) { return std::bit_cast<ibv_mr *>(token); }
+
+// Library mode: make the MR for an entry that the kernel is watching already.
+int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
+    collect(cache); // what the kernel evicted to make room
+    ibv_mr *mr = verbs().reg_mr(cache.pd, std::bit_cast<void *>(pending.start), pending.length,
+                                pending.iova, pending.access);
+    pindown_ioc_commit command{};
+    command.slot = pending.slot;
+    if (mr == nullptr) {
+        cache.call(PINDOWN_IOC_COMMIT, command);
+        return EOPNOTSUPP;
+    }
+    command.lkey = mr->lkey;
+    command.rkey = mr->rkey;
+    command.cookie = std::bit_cast<uint64_t>(mr);
+    int error = cache.call(PINDOWN_IOC_COMMIT, command);
+    if (error != 0)
+        verbs().dereg_mr(mr);
+    return error;
+}
+
+bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
+    const Table &table = cache.table();
+    if (!cache.attached() || (wanted.access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
+        ((wanted.access & PINDOWN_ACCESS_REMOTE) != 0 &&
+         peek(table.header().policy) == PINDOWN_POLICY_OFF))
+        return false;
+
+    pindown_ioc_acquire command{};
+    command.flags = flags;
+    command.start = reinterpret_cast<uintptr_t>(wanted.addr);
+    command.length = wanted.length;
+    command.iova = wanted.iova;
+    command.access = wanted.access;
+    int error = cache.call(PINDOWN_IOC_ACQUIRE, command);
+    collect(cache);
+    if (error != 0)
+        return false;
+    if ((command.flags & PINDOWN_ACQUIRE_PENDING) != 0 && commit(cache, command) != 0)
+        return flags == 0 && ask_kernel(cache, wanted, PINDOWN_ACQUIRE_NO_MERGE, lease);
+
+    lease = table.lease(command.slot, table.word(command.slot));
+    cache.attachment->hints.learn(table, command.slot);
+    return true;
+}
+
+int explain(int error, Wanted wanted) {
+    const char *cause = pindown_limit_hit(error, wanted.length);
+    if (cause == nullptr && error == EFAULT)
+        cause = "the range is not mapped, or not with these rights";
+    if (cause == nullptr && error == EINVAL)
+        cause = "the range, the iova or the rights are not valid";
+    return failf(error, "cannot register %zu bytes at %p with rights %#x: %s", wanted.length,
+                 wanted.addr, wanted.access, cause != nullptr ? cause : strerror(error));
+}
+
+// Whatever the kernel's cache refuses goes to libibverbs, so its errno is the one that counts.
+int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
+    auto start = reinterpret_cast<uintptr_t>(wanted.addr);
+    if (start + wanted.length <= start)
+        return fail(EINVAL, wanted.length == 0 ? "the range is empty" : "the range overflows");
+
+    for (int attempt = 1; !ask_kernel(cache, wanted, 0, lease); attempt++) {
+        if (ibv_mr *mr = verbs().reg_mr(cache.pd, const_cast<void *>(wanted.addr), wanted.length,
+                                        wanted.iova, wanted.access)) {
+            lease = {mr->lkey, mr->rkey, std::bit_cast<uint64_t>(mr)};
+            cache.uncached++;
+            cache.uncached_held++;
+            break;
+        }
+        int error = errno;
+        if (attempt == max_attempts || pindown_make_room(error) == 0)
+            return explain(error, wanted);
+    }
+    return 0;
+}
+
+} // namespace
+
+int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease) {
+    *lease = {};
+    collect(cache);
+    if (on_miss == OnMiss::register_anyhow)
+        return register_anyhow(cache, wanted, *lease);
+    if (on_miss == OnMiss::fail)
+        return ask_kernel(cache, wanted, PINDOWN_ACQUIRE_PROBE, *lease)
+                   ? 0
+                   : fail(ENOENT, "the range is not in the cache");
+    if (ask_kernel(cache, wanted, 0, *lease))
+        return 0;
+    cache.uncached++;
+    return fail(EOPNOTSUPP, "the cache does not take this range");
+}
+
+int release_slowly(pindown_cache &cache, pindown_lease *lease) {
+    if (lease->token == 0 || (is_cached(lease->token) && cache.attached()))
+        return fail(EINVAL, "the lease is not held: was it released already?");
+    // A cached lease that a child inherited is its parent's to release.
+    if (!is_cached(lease->token)) {
+        if (int error = verbs().dereg_mr(as_mr(lease->token)))
+            return failf(error, "cannot deregister: %s", strerror(error));
+        cache.uncached_held--;
+    }
+    *lease = {};
+    return 0;
+}
+
+void reap(pindown_cache &cache, uint32_t slot) {
+    pindown_ioc_reap command{};
+    command.slot = slot;
+    cache.call(PINDOWN_IOC_REAP, command); // fails only if the kernel was first
+    collect(cache);
+}
+
+void collect(pindown_cache &cache) {
+    pindown_ioc_collect command{};
+    while (cache.attached() && peek(cache.table().header().nr_retired) != 0 &&
+           cache.call(PINDOWN_IOC_COLLECT, command) == 0)
+        verbs().dereg_mr(as_mr(command.cookie));
+}
+
+} // namespace pindown

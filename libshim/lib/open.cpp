@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// Opening and closing a cache.
+#include "cache.hpp"
+#include "error.hpp"
+#include "pd_numbers.hpp"
+#include "verbs.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstring>
+#include <new>
+
+using namespace pindown;
+
+namespace {
+
+constexpr size_t array_bytes = PINDOWN_MAX_SLOTS * sizeof(pindown_slot);
+
+int open_device(pindown_cache &cache) {
+    cache.fd = open("/dev/pindown", O_RDWR | O_CLOEXEC);
+    if (cache.fd >= 0)
+        return 0;
+    int error = errno;
+    return failf(error, "cannot open /dev/pindown: %s%s", strerror(error),
+                 error == ENOENT ? " (is the module loaded?)" : "");
+}
+
+struct Attempt {
+    pindown_cache &cache;
+    pindown_ioc_attach command;
+};
+
+int try_to_attach(uint32_t pd_number, void *context) {
+    auto &[cache, command] = *static_cast<Attempt *>(context);
+    command.pd_number = pd_number;
+    int error = cache.call(PINDOWN_IOC_ATTACH, command);
+    if (error == EOPNOTSUPP) {
+        command.flags |= PINDOWN_ATTACH_TRACK;
+        error = cache.call(PINDOWN_IOC_ATTACH, command);
+    }
+    cache.library_mrs = (command.flags & PINDOWN_ATTACH_TRACK) != 0;
+    return error;
+}
+
+int attach_pd(pindown_cache &cache, uint32_t flags) {
+    ibv_device *device = cache.pd->context->device;
+    Attempt attempt{cache, {}};
+    pindown_ioc_attach &command = attempt.command;
+    command.version = PINDOWN_ABI_VERSION;
+    command.flags = ((flags & PINDOWN_LIBRARY_MRS) != 0 ? PINDOWN_ATTACH_TRACK : 0) |
+                    ((flags & PINDOWN_HUGETLB) != 0 ? PINDOWN_ATTACH_HUGETLB : 0) |
+                    ((flags & PINDOWN_TRUST_PEERS) != 0 ? PINDOWN_ATTACH_TRUST_PEERS : 0);
+    command.uverbs_fd = cache.pd->context->cmd_fd;
+    command.device_index = static_cast<uint32_t>(verbs().device_index(device));
+    command.pd_handle = cache.pd->handle;
+
+    switch (int error = try_pd_numbers(command.device_index, try_to_attach, &attempt)) {
+    case 0:
+        return 0;
+    case EPROTO:
+        return fail(error, "the module and the library are of different versions");
+    case EREMOTE:
+        return failf(error,
+                     "a peer can invalidate keys on %s unseen (PINDOWN_TRUST_PEERS=1 accepts that)",
+                     device->name);
+    default:
+        return failf(error, "cannot attach the PD on %s: %s", device->name,
+                     error == ENOENT ? "this process has no such PD" : strerror(error));
+    }
+}
+
+int map_table(pindown_cache &cache) {
+    void *words = mmap(nullptr, array_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, cache.fd,
+                       PINDOWN_MMAP_WORDS);
+    int error = errno;
+    if (words != MAP_FAILED) {
+        cache.table().words = static_cast<pindown_word *>(words);
+        void *slots =
+            mmap(nullptr, array_bytes, PROT_READ, MAP_SHARED, cache.fd, PINDOWN_MMAP_SLOTS);
+        error = errno;
+        if (slots != MAP_FAILED) {
+            cache.table().slots = static_cast<pindown_slot *>(slots);
+            error = cache.attachment->hints.open();
+        }
+    }
+    return error == 0 ? 0 : failf(error, "cannot map the cache's table: %s", strerror(error));
+}
+
+int attach(pindown_cache &cache, const pindown_options &options) {
+    if ((options.flags & PINDOWN_DISABLED) != 0)
+        return fail(ECANCELED, "the cache is disabled");
+    if (madvise(cache.attachment, sizeof(Attachment), MADV_WIPEONFORK) != 0)
+        return fail(errno, "the kernel has no MADV_WIPEONFORK");
+    if (int error = open_device(cache))
+        return error;
+    if (int error = attach_pd(cache, options.flags))
+        return error;
+    if (int error = map_table(cache))
+        return error;
+    return pindown_configure(&cache, &options);
+}
+
+// Undoes as much of attach() as was done. In a child that is only the descriptor.
+void detach(pindown_cache &cache) {
+    Table &table = cache.table();
+    if (table.words != nullptr) {
+        pindown_ioc_detach command{};
+        cache.call(PINDOWN_IOC_DETACH, command);
+        collect(cache);
+        munmap(table.words, array_bytes);
+    }
+    if (table.slots != nullptr)
+        munmap(const_cast<pindown_slot *>(table.slots), array_bytes);
+    table = {};
+    cache.attachment->hints.close();
+    if (cache.fd >= 0)
+        close(cache.fd);
+    cache.fd = -1;
+}
+
+int create(ibv_pd *pd, const pindown_options &options, pindown_cache *&made) {
+    if (int error = check_options(options))
+        return error;
+    if (pd == nullptr)
+        return fail(EINVAL, "the PD is null");
+    if (!verbs().loaded())
+        return fail(ELIBACC, "cannot load libibverbs.so.1, of rdma-core 30 or later");
+
+    auto *cache = new (std::nothrow) pindown_cache;
+    void *page = cache == nullptr ? MAP_FAILED
+                                  : mmap(nullptr, sizeof(Attachment), PROT_READ | PROT_WRITE,
+                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED) {
+        delete cache;
+        return fail(ENOMEM, "no memory for a cache");
+    }
+    cache->attachment = new (page) Attachment{};
+    cache->pd = pd;
+
+    int error = attach(*cache, options);
+    if (error != 0) {
+        snprintf(cache->uncached_reason, sizeof cache->uncached_reason, "%s", pindown_last_error());
+        detach(*cache);
+    }
+    remember(*cache);
+    if (error != 0 && (options.flags & PINDOWN_REQUIRED) != 0) {
+        pindown_destroy(cache);
+        return error;
+    }
+    made = cache;
+    return 0;
+}
+
+} // namespace
+
+pindown_cache *pindown_open(ibv_pd *pd, const pindown_options *options) {
+    pindown_options defaults;
+    pindown_cache *cache = nullptr;
+    int error = options == nullptr ? pindown_options_init(&defaults, sizeof defaults) : 0;
+    if (error == 0)
+        error = create(pd, options == nullptr ? defaults : *options, cache);
+    if (error != 0)
+        errno = error;
+    return cache;
+}
+
+void pindown_destroy(pindown_cache *cache) {
+    if (cache == nullptr)
+        return;
+    forget(*cache);
+    detach(*cache);
+    munmap(cache->attachment, sizeof(Attachment));
+    delete cache;
+}
+
+int pindown_close(pindown_cache *cache) {
+    pindown_stats stats;
+    if (cache != nullptr && pindown_get_stats(cache, &stats, sizeof stats) == 0 && stats.held != 0)
+        return fail(EBUSY, "a lease is still held");
+    pindown_destroy(cache);
+    return 0;
+}
+
+pindown_mode pindown_get_mode(const pindown_cache *cache) {
+    if (cache == nullptr || !cache->attached())
+        return PINDOWN_MODE_UNCACHED;
+    return cache->library_mrs ? PINDOWN_MODE_LIBRARY : PINDOWN_MODE_KERNEL;
+}
+
+const char *pindown_uncached_reason(const pindown_cache *cache) {
+    if (cache == nullptr)
+        return "the cache is null";
+    return cache->attached() ? nullptr : cache->uncached_reason;
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The PINDOWN_* variables, and sizes as people type them.
+#include "error.hpp"
+
+#include <pindown.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+#include <initializer_list>
+
+using pindown::fail;
+using pindown::failf;
+
+namespace {
+
+struct Choice {
+    const char *word;
+    uint32_t value;
+};
+
+// Null if it is unset or empty, or if the program is setuid.
+const char *variable(const char *name) {
+    const char *text = secure_getenv(name);
+    return text != nullptr && *text != '\0' ? text : nullptr;
+}
+
+int bad_value(const char *name, const char *text, const char *takes) {
+    return failf(EINVAL, "%s takes %s, not '%.64s'", name, takes, text);
+}
+
+int read_choice(const char *name, const char *takes, std::initializer_list<Choice> choices,
+                uint32_t &value) {
+    const char *text = variable(name);
+    if (text == nullptr)
+        return 0;
+    for (const Choice &choice : choices) {
+        if (strcasecmp(text, choice.word) == 0) {
+            value = choice.value;
+            return 0;
+        }
+    }
+    return bad_value(name, text, takes);
+}
+
+int read_flags(uint32_t &flags) {
+    for (const Choice &flag :
+         {Choice{"PINDOWN_DISABLE", PINDOWN_DISABLED}, Choice{"PINDOWN_HUGETLB", PINDOWN_HUGETLB},
+          Choice{"PINDOWN_TRUST_PEERS", PINDOWN_TRUST_PEERS}}) {
+        uint32_t value = 0;
+        if (int error = read_choice(flag.word, "0 or 1", {{"0", 0}, {"1", flag.value}}, value))
+            return error;
+        flags |= value;
+    }
+    return 0;
+}
+
+int read_count(const char *name, uint64_t &count) {
+    const char *text = variable(name);
+    if (text == nullptr || strcasecmp(text, "unlimited") == 0)
+        return 0;
+    const char *end = text + strlen(text);
+    auto [rest, error] = std::from_chars(text, end, count);
+    return error == std::errc{} && rest == end
+               ? 0
+               : bad_value(name, text, "a whole number or 'unlimited'");
+}
+
+int read_size(const char *name, uint64_t &bytes) {
+    const char *text = variable(name);
+    return text == nullptr || pindown_parse_size(text, &bytes) == 0
+               ? 0
+               : bad_value(name, text, "a size such as 512M, 2 GiB, 25% or 'unlimited'");
+}
+
+const char *skip_blanks(const char *text) { return text + strspn(text, " \t\r\n"); }
+
+bool is_word(const char *text, const char *word) {
+    return strncasecmp(text, word, strlen(word)) == 0 && *skip_blanks(text + strlen(word)) == '\0';
+}
+
+// The bytes in one of the unit, or zero. K, KB and KiB are all 1024, as in ulimit and Slurm.
+uint64_t unit_bytes(const char *unit) {
+    if (is_word(unit, "") || is_word(unit, "b"))
+        return 1;
+    uint64_t bytes = 1;
+    for (char letter : {'k', 'm', 'g', 't'}) {
+        bytes *= 1024;
+        if ((*unit | ' ') == letter &&
+            (is_word(unit + 1, "") || is_word(unit + 1, "b") || is_word(unit + 1, "ib")))
+            return bytes;
+    }
+    return 0;
+}
+
+} // namespace
+
+int pindown_parse_size(const char *text, uint64_t *bytes) {
+    if (text == nullptr || bytes == nullptr)
+        return fail(EINVAL, "no size given");
+    const char *next = skip_blanks(text);
+    if (is_word(next, "unlimited")) {
+        *bytes = PINDOWN_NO_LIMIT;
+        return 0;
+    }
+
+    // The number is digits / scale. Not strtod(), which follows the locale and takes "nan".
+    uint64_t whole = 0;
+    auto [rest, error] = std::from_chars(next, next + strlen(next), whole);
+    __uint128_t digits = whole, scale = 1;
+    if (*rest == '.')
+        for (rest++; *rest >= '0' && *rest <= '9' && scale < 1'000'000; rest++, scale *= 10)
+            digits = digits * 10 + static_cast<unsigned>(*rest - '0');
+
+    rest = skip_blanks(rest);
+    uint64_t unit = unit_bytes(rest);
+    if (unit == 1 && scale > 1)
+        unit = 0;
+    if (is_word(rest, "%") && digits <= 100 * scale) {
+        unit = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+        scale *= 100;
+    }
+    if (error != std::errc{} || unit == 0 || digits * unit / scale >= PINDOWN_NO_LIMIT)
+        return failf(EINVAL, "'%.64s' is not a size such as 512M, 2 GiB, 25%% or 'unlimited'",
+                     text);
+    *bytes = static_cast<uint64_t>(digits * unit / scale);
+    return 0;
+}
+
+int pindown_options_init(pindown_options *options, size_t size) {
+    if (options == nullptr || size < sizeof *options)
+        return fail(EINVAL, "the options are null or too small");
+    memset(options, 0, size);
+    options->size = sizeof *options;
+    options->remote = PINDOWN_REMOTE_EXACT;
+    options->max_bytes = options->max_entries = options->idle_ms = PINDOWN_NO_LIMIT;
+
+    bool bad =
+        read_choice("PINDOWN_OWNER", "kernel or library",
+                    {{"kernel", 0}, {"library", PINDOWN_LIBRARY_MRS}}, options->flags) != 0 ||
+        read_flags(options->flags) != 0 ||
+        read_choice("PINDOWN_REMOTE", "exact, covering or off",
+                    {{"exact", PINDOWN_REMOTE_EXACT},
+                     {"covering", PINDOWN_REMOTE_COVERING},
+                     {"off", PINDOWN_REMOTE_OFF}},
+                    options->remote) != 0 ||
+        read_size("PINDOWN_MAX_BYTES", options->max_bytes) != 0 ||
+        read_count("PINDOWN_MAX_ENTRIES", options->max_entries) != 0 ||
+        read_count("PINDOWN_IDLE_MS", options->idle_ms) != 0;
+    return bad ? EINVAL : 0;
+}

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The PDs that the program allocated through the shim, and their caches.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <pindown.h>
+
+#include <atomic>
+
+namespace pindown::preload {
+
+// Reused but never freed, so that threads can search and remember them without a lock.
+struct Domain {
+    std::atomic<ibv_pd *> pd{nullptr};
+    std::atomic<pindown_cache *> cache{nullptr}; // opened by the first registration
+    ibv_context *context = nullptr;
+    Domain *next = nullptr;
+};
+
+// The PD's domain with its cache open, or null if the PD is not to be cached.
+Domain *open_domain(ibv_pd *pd);
+
+} // namespace pindown::preload

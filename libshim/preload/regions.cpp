@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The MR calls. Each caller gets an ibv_mr of its own, with a lease behind it.
+#include "domains.hpp"
+#include "real.hpp"
+#include "report.hpp"
+
+#include <pthread.h>
+
+#include <cstdlib>
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+using namespace pindown::preload;
+
+namespace {
+
+// uverbs numbers its objects from zero, so this tells our ibv_mrs from real ones.
+constexpr uint32_t no_handle = UINT32_MAX;
+
+struct Region {
+    ibv_mr mr;
+    uint64_t verbs_private; // zero: libibverbs keeps an MR's type and rights here
+    pindown_lease lease;
+    pindown_cache *cache;
+    uint64_t iova;
+    unsigned access;
+    ibv_mr *real; // in place of the lease, after ibv_rereg_mr()
+    Region *next_spare;
+};
+
+Region *as_region(ibv_mr *mr) {
+    return mr->handle == no_handle ? reinterpret_cast<Region *>(mr) : nullptr;
+}
+
+// What keeps a thread's hits off malloc and off the list of domains.
+struct Thread {
+    Domain *domain;
+    Region *spares;
+    int room; // for more spares
+    bool started;
+};
+
+[[gnu::tls_model("initial-exec")]] thread_local constinit Thread thread{};
+
+void free_spares(void * /*unused*/) {
+    while (Region *region = thread.spares) {
+        thread.spares = region->next_spare;
+        free(region);
+    }
+    thread.room = 0;
+}
+
+void start_thread() {
+    static pthread_key_t key;
+    static const bool have_key = pthread_key_create(&key, free_spares) == 0;
+    thread.started = true;
+    thread.room = have_key && pthread_setspecific(key, &thread) == 0 ? 64 : 0;
+}
+
+[[gnu::noinline]] Region *allocate_region() {
+    if (!thread.started)
+        start_thread();
+    auto *region = static_cast<Region *>(calloc(1, sizeof(Region)));
+    if (region != nullptr)
+        region->mr.handle = no_handle;
+    return region;
+}
+
+inline Region *new_region() {
+    Region *region = thread.spares;
+    if (region == nullptr) [[unlikely]]
+        return allocate_region();
+    thread.spares = region->next_spare;
+    thread.room++;
+    return region;
+}
+
+inline void delete_region(Region *region) {
+    if (thread.room == 0) [[unlikely]]
+        return free(region);
+    region->next_spare = thread.spares;
+    thread.spares = region;
+    thread.room--;
+}
+
+inline pindown_cache *cache_of(ibv_pd *pd) {
+    Domain *domain = thread.domain;
+    if (domain != nullptr && domain->pd.load(std::memory_order_relaxed) == pd) [[likely]]
+        if (pindown_cache *cache = domain->cache.load(std::memory_order_acquire)) [[likely]]
+            return cache;
+    thread.domain = open_domain(pd);
+    return thread.domain == nullptr ? nullptr : thread.domain->cache.load();
+}
+
+[[gnu::noinline]] ibv_mr *pass_on(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                  unsigned access) {
+    ibv_mr *mr =
+        with_room([&] { return REAL(ibv_reg_mr_iova2, "1.8")(pd, addr, length, iova, access); });
+    int error = errno;
+    if (mr != nullptr)
+        count_uncached();
+    else if (const char *limit = options() != nullptr ? pindown_limit_hit(error, length) : nullptr)
+        say_once(Topic::limit, "cannot register", limit);
+    errno = error;
+    return mr;
+}
+
+[[gnu::always_inline]] inline ibv_mr *reg_mr(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                             unsigned access) {
+    pindown_cache *cache = cache_of(pd);
+    Region *region = cache == nullptr ? nullptr : new_region();
+    if (region == nullptr) [[unlikely]]
+        return pass_on(pd, addr, length, iova, access);
+    if (pindown_acquire_cached(cache, addr, length, iova, access, &region->lease) != 0)
+        [[unlikely]] {
+        delete_region(region);
+        return pass_on(pd, addr, length, iova, access);
+    }
+    region->mr = {pd->context, pd, addr, length, no_handle, region->lease.lkey, region->lease.rkey};
+    region->cache = cache;
+    region->iova = iova;
+    region->access = access;
+    return &region->mr;
+}
+
+// A real MR for ibv_rereg_mr() to change. If it is to move, the old memory need not exist any more.
+ibv_mr *real_twin(const Region &region, int flags) {
+    static char stand_in;
+    if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0)
+        return pass_on(region.mr.pd, &stand_in, 1, reinterpret_cast<uintptr_t>(&stand_in),
+                       region.access);
+    return pass_on(region.mr.pd, region.mr.addr, region.mr.length, region.iova, region.access);
+}
+
+} // namespace
+
+extern "C" {
+
+ibv_mr *ibv_reg_mr(ibv_pd *pd, void *addr, size_t length, int access) {
+    return reg_mr(pd, addr, length, reinterpret_cast<uintptr_t>(addr),
+                  static_cast<unsigned>(access));
+}
+
+ibv_mr *ibv_reg_mr_iova(ibv_pd *pd, void *addr, size_t length, uint64_t iova, int access) {
+    return reg_mr(pd, addr, length, iova, static_cast<unsigned>(access));
+}
+
+ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access) {
+    return reg_mr(pd, addr, length, iova, access);
+}
+
+int ibv_dereg_mr(ibv_mr *mr) {
+    Region *region = as_region(mr);
+    if (region == nullptr) [[unlikely]]
+        return REAL(ibv_dereg_mr, "1.1")(mr);
+    int error = region->real == nullptr ? pindown_release(region->cache, &region->lease)
+                                        : REAL(ibv_dereg_mr, "1.1")(region->real);
+    if (error != 0) [[unlikely]]
+        return errno = error;
+    region->real = nullptr;
+    delete_region(region);
+    return 0;
+}
+
+// Others may hold the entry, so it is left alone, and the region gets a real MR of its own.
+int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, size_t length, int access) {
+    auto *rereg = REAL(ibv_rereg_mr, "1.1");
+    Region *region = as_region(mr);
+    if (region == nullptr)
+        return rereg(mr, flags, pd, addr, length, access);
+
+    ibv_mr *real = region->real != nullptr ? region->real : real_twin(*region, flags);
+    if (real == nullptr)
+        return IBV_REREG_MR_ERR_CMD;
+    int result = rereg(real, flags, pd, addr, length, access), error = errno;
+    if (result != 0 && result != IBV_REREG_MR_ERR_DO_FORK_OLD) {
+        if (real != region->real)
+            REAL(ibv_dereg_mr, "1.1")(real);
+        errno = error;
+        return result;
+    }
+
+    if (region->real == nullptr) {
+        // The caller may be taking rights away, so the old key must not stay cached.
+        pindown_invalidate_key(region->cache, region->lease.lkey);
+        pindown_release(region->cache, &region->lease);
+    }
+    region->real = real;
+    region->mr = *real;
+    region->mr.handle = no_handle;
+    errno = error;
+    return result;
+}
+
+} // extern "C"
