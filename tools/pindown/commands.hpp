@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// Each command gives its exit status. std::invalid_argument means that it was called wrongly.
+#pragma once
+
+#include "views.hpp"
+
+namespace pindown::tool {
+
+struct RunOptions {
+    bool preset = false;
+    bool stats = false;
+    std::optional<std::string> remote, max_bytes;
+    std::vector<std::string> command;
+};
+
+struct TopOptions {
+    double interval = 2;
+    unsigned count = 0; // 0: until interrupted
+    unsigned rows = 0;  // 0: as many as fit
+};
+
+int run(RunOptions options);
+int status(Format format, const Filter &filter);
+int ls(Format format, const Filter &filter, View view);
+int top(Format format, const Filter &filter, View view, TopOptions options);
+int which_key(Format format, const Filter &filter, const std::string &text);
+int which_address(Format format, const Filter &filter, const std::string &text);
+int flush(Format format, const Filter &filter);
+int limits(Format format, const std::vector<std::string> &words);
+int doctor(Format format, const std::optional<std::string> &device);
+int metrics(const std::optional<std::string> &path, bool with_processes);
+
+// Where the shim should be: beside the libpindown that this program has loaded.
+std::string shim_path();
+
+} // namespace pindown::tool

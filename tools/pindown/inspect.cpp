@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// status, ls, which and flush: one pass over the caches that match.
+#include "commands.hpp"
+#include "text.hpp"
+
+#include <stdexcept>
+
+namespace pindown::tool {
+namespace {
+
+// Gives the number of entries printed.
+size_t list_entries(Format format, const Filter &filter,
+                    const std::function<bool(const EntryInfo &)> &wanted) {
+    const Node node;
+    Listing listing(format);
+    size_t count = 0;
+    for (const CacheInfo &cache : node.caches(filter))
+        node.each_entry(cache, [&](const EntryInfo &entry) {
+            if (wanted(entry)) {
+                listing.add(entry_row(cache, entry));
+                count++;
+            }
+        });
+    listing.finish();
+    return count;
+}
+
+std::vector<Row> sum_rows(const std::vector<CacheInfo> &caches, View view) {
+    std::vector<Row> rows;
+    for (const CacheInfo &sum : sum_by(caches, key_of(view)))
+        rows.push_back(sum_row(view, sum));
+    return rows;
+}
+
+} // namespace
+
+int status(Format format, const Filter &filter) {
+    const Node node;
+    const auto caches = node.caches(filter);
+    const pindown_ioc_node info = node.info();
+    CacheInfo total{};
+    if (filter.empty())
+        total.counters = info.closed;
+    for (const CacheInfo &cache : caches)
+        add(total, cache);
+
+    auto largest = sum_rows(caches, View::process);
+    Row record{{"node_used", Bytes{info.used.bytes}},
+               byte_limit("node_limit", info.node_limit.bytes),
+               {"processes", largest.size()},
+               {"caches", caches.size(), true}};
+    for (Field &field : usage_fields(total, false))
+        record.push_back(std::move(field));
+    largest.resize(std::min<size_t>(largest.size(), 10));
+    print_record(format, record, "largest", largest);
+    return 0;
+}
+
+int ls(Format format, const Filter &filter, View view) {
+    if (view == View::entry)
+        list_entries(format, filter, [](const EntryInfo &) { return true; });
+    else
+        print_rows(format, sum_rows(Node().caches(filter), view));
+    return 0;
+}
+
+int which_key(Format format, const Filter &filter, const std::string &text) {
+    const auto key = parse_number(text);
+    if (!key || *key > UINT32_MAX)
+        throw std::invalid_argument("'" + text + "' is not a key: give 32 bits, as 4660 or 0x1234");
+    if (!list_entries(format, filter, [&](const EntryInfo &entry) {
+            return entry.lkey == key || entry.rkey == key;
+        }))
+        throw std::runtime_error("no entry that you may see has the key " + text);
+    return 0;
+}
+
+int which_address(Format format, const Filter &filter, const std::string &text) {
+    const auto address = parse_number(text, 16);
+    if (!address)
+        throw std::invalid_argument("'" + text + "' is not a hexadecimal address");
+    if (!list_entries(format, filter, [&](const EntryInfo &entry) {
+            return *address >= entry.start && *address - entry.start < entry.length;
+        }))
+        throw std::runtime_error("no entry that you may see covers the address " + text);
+    return 0;
+}
+
+int flush(Format format, const Filter &filter) {
+    const Node node;
+    const auto caches = node.caches(filter);
+    if (caches.empty() && filter.pid)
+        throw std::runtime_error("process " + std::to_string(*filter.pid) +
+                                 " has no cache that you may see");
+    uint64_t flushed = 0;
+    uint64_t deferred = 0;
+    uint64_t held = 0;
+    for (const CacheInfo &cache : caches) {
+        (cache.attach_flags & PINDOWN_ATTACH_TRACK ? deferred : flushed) += node.flush(cache);
+        held += cache.held_entries;
+    }
+    print_record(format, {{"caches", caches.size()},
+                          {"flushed", flushed},
+                          {"deferred", deferred, deferred == 0},
+                          {"still_held", held}});
+    return 0;
+}
+
+} // namespace pindown::tool

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The command line of pindown(1).
+#include "commands.hpp"
+#include "text.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include <clocale>
+#include <cstring>
+
+using namespace pindown::tool;
+
+namespace {
+
+constexpr int failure = 1, misuse = 2;
+
+View parse_view(const std::string &word) {
+    constexpr std::array<std::tuple<std::string_view, std::string_view, View>, 5> views{{
+        {"process", "processes", View::process},
+        {"user", "users", View::user},
+        {"device", "devices", View::device},
+        {"cache", "caches", View::cache},
+        {"entry", "entries", View::entry},
+    }};
+    for (const auto &[one, many, view] : views)
+        if (one.starts_with(word) || many == word)
+            return view;
+    throw std::invalid_argument("no view is named '" + word +
+                                "': take process, user, device, cache or entry");
+}
+
+// Left to CLI11, an empty value, as from an unset shell variable, would count as no option at all.
+void add_text(CLI::App *command, const char *name, const char *type,
+              std::optional<std::string> &value, const char *help) {
+    command
+        ->add_option_function<std::string>(
+            name, [&value](const std::string &text) { value = text; }, help)
+        ->type_name(type);
+}
+
+int complain(const std::string &message, int status) {
+    std::fflush(stdout);
+    std::fprintf(stderr, "pindown: %s\n", printable(message).c_str());
+    return status;
+}
+
+int dispatch(int argc, char **argv) {
+    Format format;
+    Filter filter;
+    RunOptions run_options;
+    TopOptions top_options;
+    std::string view = "process";
+    std::string kind;
+    std::string number;
+    std::vector<std::string> words;
+    std::optional<std::string> output;
+    bool all = false;
+    bool no_processes = false;
+
+    CLI::App app("Runs programs under the RDMA registration cache, and shows and controls it.",
+                 "pindown");
+    app.set_version_flag("-V,--version", "pindown " PINDOWN_VERSION);
+    app.footer("With no command: status. See pindown(1).");
+    app.require_subcommand(0, 1);
+
+    const auto set_pid = [&](const std::string &text) {
+        const auto pid = parse_number(text);
+        if (!pid || *pid > INT32_MAX)
+            throw std::invalid_argument("'" + text + "' is not a process id");
+        filter.pid = *pid;
+    };
+    const auto with_format = [&](CLI::App *command) {
+        command->add_flag("-j,--json", format.json, "Print JSON");
+        command->add_flag("-p,--pretty", format.pretty, "Indent JSON");
+        command->add_flag("-d,--details", format.details, "Show every field");
+        return command;
+    };
+    const auto with_filter = [&](CLI::App *command) {
+        command->add_option_function<std::string>("--pid", set_pid, "Only this process")
+            ->type_name("PID");
+        add_text(command, "--user", "USER", filter.user, "Only this user");
+        add_text(command, "--cgroup", "PATH", filter.cgroup, "Only this cgroup and those below it");
+        add_text(command, "--device", "NAME", filter.device, "Only this RDMA device");
+        return with_format(command);
+    };
+    const auto with_view = [&](CLI::App *command) {
+        command->add_option("view", view, "process (default), user, device, cache or entry");
+        return with_filter(command);
+    };
+    with_format(&app);
+
+    auto *run_app = app.add_subcommand("run", "Run a program under the shim");
+    run_app->add_flag("--preset", run_options.preset, "Turn off the caches of UCX and libfabric");
+    run_app->add_flag("--stats", run_options.stats, "Report at exit what the cache saved");
+    add_text(run_app, "--remote", "POLICY", run_options.remote,
+             "Reuse remote keys: off, exact or covering");
+    add_text(run_app, "--max-bytes", "SIZE", run_options.max_bytes, "Cache at most this much");
+    run_app->footer("The program and its arguments follow, best after --.");
+
+    with_filter(app.add_subcommand("status", "Show totals, and who has pinned the most"));
+    auto *ls_app = with_view(app.add_subcommand("ls", "List what is cached"));
+
+    auto *top_app = with_view(app.add_subcommand("top", "Watch what is cached"));
+    top_app->add_option("-i,--interval", top_options.interval, "Time between frames (default 2)")
+        ->type_name("SECONDS");
+    top_app->add_option("-n,--count", top_options.count, "Stop after this many frames");
+    top_app->add_option("--rows", top_options.rows, "Rows in a frame (default: as many as fit)");
+
+    auto *which_app =
+        with_filter(app.add_subcommand("which", "Find the entries of a key or an address"));
+    which_app->add_option("kind", kind, "key or address")->required();
+    which_app->add_option("number", number, "Such as 0x1234")->required();
+
+    auto *flush_app = with_filter(app.add_subcommand("flush", "Give idle pins back"));
+    flush_app->add_flag("--all", all, "Every cache that you may see");
+
+    auto *limits_app = with_format(app.add_subcommand("limits", "Show or set the node's limits"));
+    limits_app->add_option("settings", words, "NAME=VALUE or NAME VALUE, such as node_bytes=25%");
+
+    auto *doctor_app =
+        with_format(app.add_subcommand("doctor", "Check this node, and say how to mend it"));
+    add_text(doctor_app, "--device", "NAME", filter.device, "Only this RDMA device");
+
+    auto *metrics_app = app.add_subcommand("metrics", "Print metrics for Prometheus");
+    add_text(metrics_app, "-o,--output", "FILE", output, "Replace this file atomically");
+    metrics_app->add_flag("--no-processes", no_processes, "Leave out the series of each process");
+
+    // The words of the program to run must reach it untouched, so CLI11 never sees them.
+    char **const end = argv + argc;
+    char **command = end;
+    if (argc > 1 && argv[1] == std::string_view("run")) {
+        for (command = argv + 2;
+             command != end && **command == '-' && std::strcmp(*command, "--") != 0; command++) {
+            const CLI::Option *option = run_app->get_option_no_throw(*command);
+            if (option && option->get_items_expected() > 0 && command + 1 != end)
+                command++;
+        }
+        run_options.command.assign(command + (command != end && **command == '-'), end);
+    }
+    try {
+        app.parse(static_cast<int>(command - argv), argv);
+    } catch (const CLI::Success &request) {
+        return app.exit(request);
+    } catch (const CLI::ParseError &error) {
+        throw std::invalid_argument(error.what() + std::string("; see 'pindown --help'"));
+    }
+
+    if (*run_app)
+        return run(run_options);
+    if (*ls_app)
+        return ls(format, filter, parse_view(view));
+    if (*top_app) {
+        if (!(top_options.interval >= 0.01 && top_options.interval <= 86400))
+            throw std::invalid_argument("--interval takes from 0.01 to 86400 seconds");
+        return top(format, filter, parse_view(view), top_options);
+    }
+    if (*which_app) {
+        if (kind == "key" || kind == "lkey" || kind == "rkey")
+            return which_key(format, filter, number);
+        if (std::string_view("address").starts_with(kind))
+            return which_address(format, filter, number);
+        throw std::invalid_argument("which takes key or address, not '" + kind + "'");
+    }
+    if (*flush_app) {
+        if (all != filter.empty())
+            throw std::invalid_argument(
+                "flush takes --pid, --user, --cgroup or --device, or else --all");
+        return flush(format, filter);
+    }
+    if (*limits_app)
+        return limits(format, words);
+    if (*doctor_app)
+        return doctor(format, filter.device);
+    if (*metrics_app) {
+        if (format.json)
+            throw std::invalid_argument("metrics has no JSON form: use 'pindown status --json'");
+        return metrics(output, !no_processes);
+    }
+    return status(format, filter);
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+    std::setlocale(LC_CTYPE, "C.UTF-8");
+    try {
+        const int status = dispatch(argc, argv);
+        if (std::fflush(stdout) != 0 || std::ferror(stdout))
+            return complain(std::string("cannot write: ") + std::strerror(errno), failure);
+        return status;
+    } catch (const std::invalid_argument &error) {
+        return complain(error.what(), misuse);
+    } catch (const std::exception &error) {
+        return complain(error.what(), failure);
+    }
+}

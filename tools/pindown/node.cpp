@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+#include "node.hpp"
+#include "text.hpp"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <set>
+#include <span>
+
+namespace pindown::tool {
+namespace {
+
+namespace fs = std::filesystem;
+
+// False if the cache is gone.
+template <typename Argument>
+bool call(int fd, unsigned long request, Argument &argument) {
+    argument.size = sizeof argument;
+    if (ioctl(fd, request, &argument) == 0)
+        return true;
+    if (errno == ESRCH || errno == ENODEV)
+        return false;
+    throw std::system_error(errno, std::generic_category(), device_path);
+}
+
+uid_t find_user(const std::string &user) {
+    if (const passwd *account = getpwnam(user.c_str()))
+        return account->pw_uid;
+    if (const auto uid = parse_number(user); uid && *uid <= UINT32_MAX)
+        return *uid;
+    throw std::invalid_argument("no user is named '" + user + "'");
+}
+
+// cgroup.procs speaks in the reader's PID namespace, as the module does; /proc might not.
+std::set<uint32_t> cgroup_members(const std::string &name) {
+    fs::path top = name;
+    if (!fs::exists(top / "cgroup.procs"))
+        top = "/sys/fs/cgroup" / top.relative_path();
+    if (name.empty() || !fs::exists(top / "cgroup.procs"))
+        throw std::invalid_argument("no cgroup is named '" + name + "'");
+
+    std::set<uint32_t> pids;
+    for (std::vector<fs::path> pending{top}; !pending.empty();) {
+        const fs::path cgroup = std::move(pending.back());
+        pending.pop_back();
+        std::ifstream procs(cgroup / "cgroup.procs");
+        for (uint32_t pid = 0; procs >> pid;)
+            pids.insert(pid);
+        std::error_code removed_meanwhile;
+        for (const auto &child : fs::directory_iterator(cgroup, removed_meanwhile))
+            if (child.is_directory(removed_meanwhile))
+                pending.push_back(child);
+    }
+    return pids;
+}
+
+} // namespace
+
+const char *policy_name(uint32_t policy) {
+    constexpr std::array names{"unknown", "off", "exact", "covering"};
+    return names[policy < names.size() ? policy : 0];
+}
+
+Node::Node() : fd_(open(device_path, O_RDWR | O_CLOEXEC)) {
+    if (fd_ < 0)
+        throw std::system_error(errno, std::generic_category(),
+                                "cannot open /dev/pindown (see 'pindown doctor')");
+}
+
+Node::~Node() { close(fd_); }
+
+pindown_ioc_node Node::info() const {
+    pindown_ioc_node info{};
+    call(fd_, PINDOWN_IOC_NODE, info);
+    return info;
+}
+
+std::vector<CacheInfo> Node::caches(const Filter &filter) const {
+    const uid_t uid = filter.user ? find_user(*filter.user) : 0;
+    const auto members = filter.cgroup ? cgroup_members(*filter.cgroup) : std::set<uint32_t>{};
+    std::vector<CacheInfo> caches;
+    for (uint32_t previous = 0;;) {
+        CacheInfo cache{};
+        cache.flags = PINDOWN_QUERY_NEXT;
+        cache.id = previous;
+        if (!call(fd_, PINDOWN_IOC_QUERY, cache))
+            return caches;
+        previous = cache.id;
+        if ((!filter.pid || cache.pid == *filter.pid) && (!filter.user || cache.uid == uid) &&
+            (!filter.cgroup || members.contains(cache.pid)) &&
+            (!filter.device || cache.device == *filter.device))
+            caches.push_back(cache);
+    }
+}
+
+void Node::each_entry(const CacheInfo &cache,
+                      const std::function<void(const EntryInfo &)> &visit) const {
+    std::array<EntryInfo, 256> batch{};
+    pindown_ioc_list list{};
+    list.id = cache.id;
+    list.entries = reinterpret_cast<uintptr_t>(batch.data());
+    for (;;) {
+        list.count = batch.size();
+        if (!call(fd_, PINDOWN_IOC_LIST, list) || list.count == 0)
+            return;
+        for (const EntryInfo &entry : std::span(batch).first(list.count))
+            visit(entry);
+    }
+}
+
+uint32_t Node::flush(const CacheInfo &cache) const {
+    pindown_ioc_flush flush{};
+    flush.id = cache.id;
+    return call(fd_, PINDOWN_IOC_FLUSH, flush) ? flush.count : 0;
+}
+
+void add(CacheInfo &sum, const CacheInfo &cache) {
+    for (auto amount : {&CacheInfo::entries, &CacheInfo::bytes, &CacheInfo::held_entries,
+                        &CacheInfo::held_bytes, &CacheInfo::idle_bytes})
+        sum.*amount += cache.*amount;
+    using Counters = pindown_counters;
+    for (auto counter :
+         {&Counters::hits, &Counters::misses, &Counters::registrations, &Counters::rechecks,
+          &Counters::races, &Counters::unkept, &Counters::refused})
+        sum.counters.*counter += cache.counters.*counter;
+    for (size_t cause = 0; cause < cause_names.size(); cause++)
+        sum.counters.deaths[cause] += cache.counters.deaths[cause];
+}
+
+std::vector<CacheInfo> sum_by(const std::vector<CacheInfo> &caches,
+                              std::string (*key)(const CacheInfo &)) {
+    std::vector<CacheInfo> sums;
+    std::map<std::string, size_t> positions;
+    for (const CacheInfo &cache : caches) {
+        const auto [position, is_first] = positions.try_emplace(key(cache), sums.size());
+        if (is_first)
+            sums.push_back(cache);
+        else
+            add(sums[position->second], cache);
+    }
+    std::stable_sort(sums.begin(), sums.end(), [](const CacheInfo &a, const CacheInfo &b) {
+        return a.held_bytes + a.idle_bytes > b.held_bytes + b.idle_bytes;
+    });
+    return sums;
+}
+
+const std::string &user_name(uid_t uid) {
+    // On a cluster each look-up may be a trip to a directory server.
+    static std::map<uid_t, std::string> names;
+    std::string &name = names[uid];
+    if (name.empty()) {
+        const passwd *account = getpwuid(uid);
+        name = account ? account->pw_name : std::to_string(uid);
+    }
+    return name;
+}
+
+} // namespace pindown::tool

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The node's caches, as /dev/pindown shows them to this user.
+#pragma once
+
+#include <linux/pindown.h>
+#include <sys/types.h>
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace pindown::tool {
+
+using CacheInfo = pindown_ioc_query;
+using EntryInfo = pindown_entry_info;
+
+inline constexpr auto device_path = "/dev/pindown";
+inline constexpr auto module_path = "/sys/module/pindown";
+
+// By enum pindown_cause.
+inline constexpr std::array cause_names{"unmap", "change", "exit",     "request", "flush",
+                                        "merge", "limit",  "pressure", "idle"};
+static_assert(cause_names.size() == PINDOWN_NR_CAUSES);
+
+const char *policy_name(uint32_t policy);
+
+// A cache must match every field that is set.
+struct Filter {
+    std::optional<uint32_t> pid;
+    std::optional<std::string> user, cgroup, device;
+
+    [[nodiscard]] bool empty() const { return !pid && !user && !cgroup && !device; }
+};
+
+// Failures throw std::system_error. A cache that closes meanwhile reads as empty.
+class Node {
+public:
+    Node();
+    Node(const Node &) = delete;
+    Node &operator=(const Node &) = delete;
+    ~Node();
+
+    [[nodiscard]] pindown_ioc_node info() const;
+    [[nodiscard]] std::vector<CacheInfo> caches(const Filter &filter = {}) const;
+    void each_entry(const CacheInfo &cache,
+                    const std::function<void(const EntryInfo &)> &visit) const;
+    // Gives the number of entries that went.
+    [[nodiscard]] uint32_t flush(const CacheInfo &cache) const;
+
+private:
+    int fd_;
+};
+
+// Adds the amounts and counters of a cache to a sum.
+void add(CacheInfo &sum, const CacheInfo &cache);
+
+// One sum for each name that key gives, the largest first. Its other fields are its first cache's.
+std::vector<CacheInfo> sum_by(const std::vector<CacheInfo> &caches,
+                              std::string (*key)(const CacheInfo &));
+
+// The name, or the number if it has none.
+const std::string &user_name(uid_t uid);
+
+} // namespace pindown::tool

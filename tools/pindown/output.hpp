@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// Commands describe rows once; this prints them as a table or as JSON.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace pindown::tool {
+
+struct Format {
+    bool json = false;
+    bool pretty = false;
+    bool details = false;
+};
+
+struct Bytes {
+    uint64_t count;
+};
+
+struct Ratio {
+    uint64_t part, whole;
+};
+
+// A word such as "unlimited" in a table, and null in JSON.
+struct Absent {
+    const char *word;
+};
+
+struct Field {
+    const char *name;
+    std::variant<uint64_t, Bytes, Ratio, Absent, std::string> value;
+    bool is_detail = false; // in tables only with --details
+};
+
+using Row = std::vector<Field>;
+
+// Prints rows of the same fields as they come, so that a long listing needs little memory.
+class Listing {
+public:
+    explicit Listing(Format format) : format_(format) {}
+    void add(const Row &row);
+    void finish();
+
+private:
+    struct Column {
+        size_t width;
+        bool is_text;
+    };
+
+    void print_pending();
+
+    Format format_;
+    size_t rows_ = 0;
+    std::vector<Column> columns_;
+    std::vector<std::vector<std::string>> pending_;
+};
+
+void print_rows(Format format, const std::vector<Row> &rows);
+
+// One field to a line, or one object. Rows follow as a table, or as its member of that name.
+void print_record(Format format, const Row &record, const char *rows_name = nullptr,
+                  const std::vector<Row> &rows = {});
+
+} // namespace pindown::tool
