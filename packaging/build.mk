@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+DATADIR ?= $(PREFIX)/share
+UDEVDIR ?= $(PREFIX)/lib/udev/rules.d
+# Where the installed tool finds the library. Empty if the loader looks there anyway.
+RUNPATH ?= $$ORIGIN/$(call relative,$(BINDIR),$(LIBDIR))
+
+.PHONY: installables install dist deb rpm check-packages
+
+relative = $(shell realpath -ms --relative-to="$(1)" "$(2)")
+
+# $(call put,FILES,DIRECTORY[,MODE]) and $(call fill_in,NAME OF A TEMPLATE,DIRECTORY)
+put = install -D -m $(or $(3),644) -t "$(DESTDIR)$(2)" $(1)
+fill_in = install -D -m 644 packaging/$(1).in "$(DESTDIR)$(2)/$(1)" && \
+	sed -i 's|@VERSION@|$(VERSION)|; s|@SONAME@|$(SONAME)|; s|@LIBDIR@|$(LIBDIR)|; \
+		s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@LIB_TO_INCLUDE@|$(call relative,$(LIBDIR),$(INCLUDEDIR))|' \
+		"$(DESTDIR)$(2)/$(1)"
+
+installables: $(LIBRARY) $(PRELOAD) $(call objects,$(TOOL_SOURCES))
+
+# The tool is linked again, since its run path depends on where it goes.
+install: installables
+	@case "$(PREFIX)" in /* | '') ;; *) echo "PREFIX must be an absolute path" >&2; exit 1 ;; esac
+	install -d "$(DESTDIR)$(BINDIR)"
+	$(CXX) $(CXXFLAGS) $(LDFLAGS) -o "$(DESTDIR)$(BINDIR)/pindown" $(call objects,$(TOOL_SOURCES)) \
+		-L$(BUILD)/lib -lpindown $(TOOL_LIBRARIES) $(if $(RUNPATH),-Wl$(comma)-rpath$(comma)'$(RUNPATH)')
+	chmod 755 "$(DESTDIR)$(BINDIR)/pindown"
+	$(call put,$(BUILD)/lib/$(SONAME) $(PRELOAD),$(LIBDIR),755)
+	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libpindown.so"
+	$(call put,libshim/include/*,$(INCLUDEDIR))
+	$(call put,uapi/linux/pindown.h,$(INCLUDEDIR)/linux)
+	$(call fill_in,pindown.pc,$(LIBDIR)/pkgconfig)
+	$(call fill_in,pindown-config.cmake,$(LIBDIR)/cmake/pindown)
+	$(call fill_in,pindown-config-version.cmake,$(LIBDIR)/cmake/pindown)
+	$(call put,packaging/90-pindown.rules,$(UDEVDIR))
+	install -D -m 644 packaging/modules-load.conf "$(DESTDIR)$(PREFIX)/lib/modules-load.d/pindown.conf"
+	install -D -m 644 tools/pindown/completion.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/pindown"
+	$(call put,packaging/slurm-epilog,$(DATADIR)/doc/pindown/examples,755)
+	$(call put,$(wildcard README.md docs/*.md),$(DATADIR)/doc/pindown)
+	packaging/install-man "$(DESTDIR)$(DATADIR)/man" docs/man/*
+	$(call put,$(wildcard kmod/Kbuild kmod/*.[ch]),$(PREFIX)/src/pindown-$(VERSION)/kmod)
+	$(call put,uapi/linux/pindown.h,$(PREFIX)/src/pindown-$(VERSION)/uapi/linux)
+	$(call fill_in,dkms.conf,$(PREFIX)/src/pindown-$(VERSION))
+comma := ,
+
+PACKAGES := $(abspath $(BUILD))/packages
+TARBALL := $(PACKAGES)/pindown-$(VERSION).tar.gz
+# A package's build is a make of its own, which must not inherit this one's variables.
+AFRESH := env -u MAKEFLAGS -u MAKELEVEL -u BUILD
+
+dist:
+	@mkdir -p $(PACKAGES)
+	tar -czf $(TARBALL) --owner=0 --group=0 --transform='s|^|pindown-$(VERSION)/|S' \
+		$(filter-out build $(BUILD),$(wildcard *))
+
+deb: dist
+	@tools/setup deb
+	rm -rf $(PACKAGES)/pindown-$(VERSION) $(PACKAGES)/*.deb
+	tar -xf $(TARBALL) -C $(PACKAGES)
+	cd $(PACKAGES)/pindown-$(VERSION) && cp -r packaging/debian . && \
+		sed -i '1s/(.*)/($(VERSION))/' debian/changelog && $(AFRESH) dpkg-buildpackage -b -uc
+	rm -rf $(PACKAGES)/pindown-$(VERSION)
+
+# Debian's rpm has no database of what is installed, so there it cannot check BuildRequires.
+rpm: dist
+	@[ ! -e /etc/debian_version ] || tools/setup rpm
+	$(AFRESH) rpmbuild -bb $(if $(wildcard /etc/debian_version),--nodeps) -D 'version $(VERSION)' \
+		-D '_topdir $(PACKAGES)/rpmbuild' -D '_sourcedir $(PACKAGES)' -D '_rpmdir $(PACKAGES)' \
+		-D '_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm' packaging/pindown.spec
+	rm -rf $(PACKAGES)/rpmbuild
+
+check-packages:
+	@tools/setup guest check debug packages
+	@$(MAKE) -s $(JOBS) all tests
+	@$(MAKE) -s deb
+	@$(MAKE) -s rpm
+	selftests/packaging/deb
+	selftests/packaging/rpm
+	selftests/packaging/kernels
