@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// UCX's ucs_rcache over plain verbs.
+#include <bench/domain.hpp>
+
+extern "C" {
+#include <ucm/api/ucm.h>
+#include <ucs/memory/rcache.h>
+}
+#include <unistd.h>
+
+namespace pindown::bench {
+namespace {
+
+class Ucx final : public InlineSubject<Ucx> {
+public:
+    explicit Ucx(const Settings &settings)
+        : domain_(settings.device), max_bytes_(settings.max_bytes) {
+        reopen();
+    }
+
+    Held acquire(Range range) override {
+        ucs_rcache_region_t *region = nullptr;
+        check(ucs_rcache_get(cache_.get(), range.addr, range.length, PROT_READ | PROT_WRITE,
+                             nullptr, &region));
+        return {region};
+    }
+    void release(Held held) override {
+        ucs_rcache_region_put(cache_.get(), static_cast<ucs_rcache_region_t *>(held.pointer));
+    }
+    void flush() override { cache_.reset(); }
+    uint64_t registrations() override { return registrations_; }
+
+    void reopen() override {
+        if (cache_)
+            return;
+        static constexpr ucs_rcache_ops_t ops = {register_region, deregister_region, describe};
+        ucs_rcache_params_t params{};
+        params.region_struct_size = sizeof(Region);
+        // Whole pages give it the shallowest page table and the most hits.
+        params.alignment = params.max_alignment = sysconf(_SC_PAGESIZE);
+        params.ucm_events = UCM_EVENT_VM_UNMAPPED;
+        params.ucm_event_priority = 1000;
+        params.ops = &ops;
+        params.context = this;
+        params.flags = UCS_RCACHE_FLAG_NO_PFN_CHECK;
+        params.max_regions = params.max_unreleased = SIZE_MAX;
+        params.max_size = max_bytes_;
+        ucs_rcache_t *cache = nullptr;
+        check(ucs_rcache_create(&params, "bench", nullptr, &cache));
+        cache_.reset(cache);
+    }
+
+private:
+    struct Region {
+        ucs_rcache_region_t base;
+        ibv_mr *mr;
+    };
+
+    static void check(ucs_status_t status) {
+        if (status != UCS_OK) [[unlikely]]
+            throw std::runtime_error(ucs_status_string(status));
+    }
+
+    static ucs_status_t register_region(void *context, ucs_rcache_t *, void *,
+                                        ucs_rcache_region_t *region, uint16_t) {
+        auto &self = *static_cast<Ucx *>(context);
+        self.registrations_++;
+        ibv_mr *mr = ibv_reg_mr(self.domain_.pd(), reinterpret_cast<void *>(region->super.start),
+                                region->super.end - region->super.start, rights);
+        reinterpret_cast<Region *>(region)->mr = mr;
+        return mr ? UCS_OK : UCS_ERR_IO_ERROR;
+    }
+
+    static void deregister_region(void *, ucs_rcache_t *, ucs_rcache_region_t *region) {
+        ibv_dereg_mr(reinterpret_cast<Region *>(region)->mr);
+    }
+
+    static void describe(void *, ucs_rcache_t *, ucs_rcache_region_t *, char *text, size_t) {
+        *text = '\0';
+    }
+
+    Domain domain_;
+    uint64_t max_bytes_;
+    uint64_t registrations_ = 0; // under the cache's write lock
+    std::unique_ptr<ucs_rcache_t, void (*)(ucs_rcache_t *)> cache_{nullptr, ucs_rcache_destroy};
+};
+
+} // namespace
+} // namespace pindown::bench
+
+pindown::bench::Subject *pindown_bench_peer(const pindown::bench::Settings &settings) {
+    return new pindown::bench::Ucx(settings);
+}

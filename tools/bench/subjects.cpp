@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The subjects that need no plug-in.
+#include "domain.hpp"
+
+#include <pindown.hpp>
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/pindown.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <bit>
+
+namespace pindown::bench {
+namespace {
+
+// The floor of any cache that counts holders.
+class Atomics final : public InlineSubject<Atomics> {
+public:
+    Held acquire(Range) override {
+        holders.fetch_add(1, std::memory_order_acquire);
+        return {};
+    }
+    void release(Held) override { holders.fetch_sub(1, std::memory_order_release); }
+    uint64_t registrations() override { return 0; }
+
+private:
+    alignas(64) static inline thread_local std::atomic<uint64_t> holders;
+};
+
+ibv_mr *register_range(ibv_pd *pd, Range range) {
+    ibv_mr *mr = ibv_reg_mr(pd, range.addr, range.length, rights);
+    if (!mr)
+        fail("ibv_reg_mr (see ulimit -l)");
+    return mr;
+}
+
+void deregister(Held held) {
+    if (int error = ibv_dereg_mr(static_cast<ibv_mr *>(held.pointer)))
+        fail("ibv_dereg_mr", error);
+}
+
+class Verbs final : public InlineSubject<Verbs> {
+public:
+    explicit Verbs(const Settings &settings) : domain_(settings.device) {}
+
+    Held acquire(Range range) override {
+        registrations_.fetch_add(1, std::memory_order_relaxed);
+        return {register_range(domain_.pd(), range)};
+    }
+    void release(Held held) override { deregister(held); }
+    uint64_t registrations() override { return registrations_; }
+    [[nodiscard]] bool caches() const override { return false; }
+
+private:
+    Domain domain_;
+    std::atomic<uint64_t> registrations_ = 0;
+};
+
+// The shim keeps its cache to itself, so ask the kernel.
+uint64_t registrations_of_process() {
+    int fd = open("/dev/pindown", O_RDWR | O_CLOEXEC);
+    uint64_t total = 0;
+    pindown_ioc_query query{};
+    query.size = sizeof query;
+    query.flags = PINDOWN_QUERY_NEXT;
+    while (ioctl(fd, PINDOWN_IOC_QUERY, &query) == 0)
+        if (query.pid == static_cast<uint32_t>(getpid()))
+            total += query.counters.registrations;
+    int error = errno;
+    close(fd);
+    if (error != ESRCH)
+        fail("querying /dev/pindown", error);
+    return total;
+}
+
+// The same calls as Verbs, in a process that has the shim preloaded.
+class Shim final : public InlineSubject<Shim> {
+public:
+    explicit Shim(const Settings &settings) : domain_(settings.device) {
+        // The shim fails open, and plain verbs must not be timed under its name.
+        static std::byte probe;
+        ibv_mr *mr = register_range(domain_.pd(), {&probe, 1});
+        bool cached = mr->handle == UINT32_MAX;
+        deregister({mr});
+        if (!cached)
+            throw std::runtime_error("the shim does not cache here");
+        flush();
+    }
+
+    Held acquire(Range range) override { return {register_range(domain_.pd(), range)}; }
+    void release(Held held) override { deregister(held); }
+    void flush() override { pindown_make_room(ENOMEM); }
+    uint64_t registrations() override { return registrations_of_process(); }
+
+private:
+    Domain domain_;
+};
+
+class Library final : public InlineSubject<Library> {
+public:
+    explicit Library(const Settings &settings)
+        : domain_(settings.device), cache_(domain_.pd(), options(settings)) {}
+
+    Held acquire(Range range) override {
+        pindown_lease lease;
+        detail::check(pindown_acquire(cache_.get(), range.addr, range.length, rights, &lease));
+        return std::bit_cast<Held>(lease);
+    }
+    void release(Held held) override {
+        auto lease = std::bit_cast<pindown_lease>(held);
+        detail::check(pindown_release(cache_.get(), &lease));
+    }
+    // As a caller would write it, with the lease left where it was filled in.
+    void cycle_one(Range range) {
+        pindown_lease lease;
+        detail::check(pindown_acquire(cache_.get(), range.addr, range.length, rights, &lease));
+        detail::check(pindown_release(cache_.get(), &lease));
+    }
+    void flush() override { cache_.flush(); }
+    void reap(Range range) override { cache_.invalidate(range.addr, range.length); }
+    uint64_t registrations() override { return cache_.stats().registrations; }
+
+private:
+    static pindown_options options(const Settings &settings) {
+        pindown_options options = default_options();
+        options.flags |= PINDOWN_REQUIRED;
+        options.max_bytes = settings.max_bytes;
+        if (settings.covering)
+            options.remote = PINDOWN_REMOTE_COVERING;
+        return options;
+    }
+
+    Domain domain_;
+    Cache cache_;
+};
+
+} // namespace
+
+std::unique_ptr<Subject> make_subject(const std::string &name, const Settings &settings) {
+    if (name == "atomics")
+        return std::make_unique<Atomics>();
+    if (name == "verbs")
+        return std::make_unique<Verbs>(settings);
+    if (name == "shim")
+        return std::make_unique<Shim>(settings);
+    if (name == "library")
+        return std::make_unique<Library>(settings);
+    auto *peer =
+        reinterpret_cast<decltype(&pindown_bench_peer)>(dlsym(RTLD_DEFAULT, "pindown_bench_peer"));
+    if (!peer)
+        throw std::runtime_error("its plug-in did not load");
+    return std::unique_ptr<Subject>(peer(settings));
+}
+
+} // namespace pindown::bench

@@ -1,0 +1,64 @@
+# Holds the results against the targets, as a Markdown table. Input: an array of the parts' JSON.
+def rows($work; $subject): .results[] | select(.work == $work and .subject == $subject);
+def median($work; $subject; point; $metric): rows($work; $subject) | select(point)[$metric].median;
+
+# One subject's median time over another's, at each chosen point.
+def ratios($work; $above; $below; point):
+  [[median($work; $above; point; "ns")], [median($work; $below; point; "ns")]]
+  | transpose | map(.[0] / .[1]);
+
+def growth($metric; $from; $to):
+  median("scale"; "library"; .entries == $to; $metric)
+  / median("scale"; "library"; .entries == $from; $metric);
+
+def row($name; $target; holds):
+  "| \($name) | \($target) | \(. * 1000 | round / 1000) | \(if holds then "met" else "**missed**" end) |";
+def at_least($name; $bound): row($name; "≥ \($bound)"; . >= $bound);
+def at_most($name; $bound): row($name; "≤ \($bound)"; . <= $bound);
+
+# Where a target spans several sizes, the worst of them stands for all.
+def native:
+  (ratios("hit"; "ucx"; "library"; true) | min | at_least("hit: UCX / library"; 4)),
+  (ratios("hit"; "library"; "atomics"; true) | max | at_most("hit: library / two atomics"; 1.5)),
+  (ratios("hit"; "ucx"; "shim"; true) | min | at_least("hit: UCX / shim"; 2.5)),
+  ([median("hit"; "shim"; true; "ns")] | max / min | at_most("hit: shim's slowest size / fastest"; 1.1)),
+  (ratios("interior"; "ucx"; "library"; .entries == 100000)[]
+    | at_least("interior hit among 100,000: UCX / library"; 3)),
+  ([rows("interior"; "library").registrations.max] | max | at_most("system calls per interior hit"; 0)),
+  (median("threads"; "library"; .threads == 2; "hits_per_us")
+    / median("threads"; "library"; .threads == 1; "hits_per_us") | at_least("two threads / one"; 1.8)),
+  ((median("start"; "shim"; true; "ns") - median("start"; "verbs"; true; "ns")) / 1e6
+    | at_most("ms that the shim adds to a start"; 1));
+
+def hits:
+  (ratios("hit"; "verbs"; "shim"; .size == 1048576)[] | at_least("hit at 1 MiB: verbs / shim"; 100)),
+  (rows("stall"; "library").sleeps.max | at_most("times that a hit sleeps during a 256 MiB miss"; 0)),
+  ([.results[] | select(.work == "trace")] | group_by(.trace)[]
+    | .[0].trace as $trace | map(select(.subject == "library"))[0] as $ours
+    | map(select(.subject != "library")) as $peers
+    | ("registrations", "peak_pinned_bytes") as $metric
+    | $ours[$metric].median / ($peers | map(.[$metric].median) | min)
+    | at_most("\($trace) trace, \($metric | gsub("_"; " ")): library / best peer"; 1));
+
+def misses:
+  (ratios("miss"; "library"; "verbs"; .size == 4096)[] | at_most("miss at 4 KiB: library / verbs"; 0.95)),
+  (ratios("miss"; "library"; "verbs"; true) | max | at_most("miss at any size: library / verbs"; 1.02)),
+  (ratios("miss"; "shim"; "verbs"; true) | max | at_most("miss at any size: shim / verbs"; 1.1)),
+  (ratios("churn"; "library"; "verbs"; true) | max | at_most("churn: library / verbs"; 1.1)),
+  ([ratios("churn"; "library"; "ucx", "ofi-memhooks", "ofi-uffd"; true)[]] | max
+    | at_most("churn: library / best peer"; 1)),
+  (growth("munmap_apart_ns"; 1; 10000) | at_most("munmap apart from the entries: 10,000 / 1"; 1.05)),
+  (growth("munmap_between_ns"; 1; 10000) | at_most("munmap between the entries: 10,000 / 1"; 1.05)),
+  # The logarithm grows by 5/3.
+  (growth("miss_ns"; 1000; 100000) | at_most("miss: 100,000 entries / 1,000"; 1.66)),
+  (growth("invalidation_ns"; 1000; 100000) | at_most("invalidation: 100,000 entries / 1,000"; 1.66)),
+  (median("scale"; "library"; .entries == 100000; "kernel_bytes")
+    - median("scale"; "verbs"; .entries == 100000; "kernel_bytes")
+    | round | at_most("kernel bytes for an entry, less those for a plain MR"; 512));
+
+"| part | figure | target | measured | |",
+"| --- | --- | --- | --- | --- |",
+(.[] | "| \(.part) " + (
+  (select(.part == "native") | native),
+  (select(.part == "guest" or .part == "adapter") | hits),
+  (select(.part == "icount" or .part == "adapter") | misses)))

@@ -1,0 +1,415 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The timed works.
+#include "memory.hpp"
+#include "work.hpp"
+
+#include <sched.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <atomic>
+#include <ctime>
+#include <future>
+#include <latch>
+#include <random>
+#include <thread>
+
+namespace pindown::bench {
+namespace {
+
+double now(clockid_t clock = CLOCK_MONOTONIC) {
+    timespec time{};
+    clock_gettime(clock, &time);
+    return static_cast<double>(time.tv_sec * 1'000'000'000L + time.tv_nsec);
+}
+
+// Nanoseconds for each of count operations. The wall clock includes the kernel's workers.
+double time_each(size_t count, auto operations, clockid_t clock = CLOCK_MONOTONIC) {
+    double start = now(clock);
+    operations();
+    return (now(clock) - start) / static_cast<double>(count);
+}
+
+// How many cycles take about this long, once warm.
+size_t repeats_for(Subject &subject, std::span<const Range> ranges, double ns) {
+    subject.cycle(ranges, 1);
+    for (size_t repeats = 1;; repeats *= 2) {
+        auto run = [&] { subject.cycle(ranges, repeats); };
+        if (time_each(1, run, CLOCK_THREAD_CPUTIME_ID) > ns)
+            return repeats;
+    }
+}
+
+// Enough buffers to hide the clock and one flush, in bounded memory.
+size_t batch_for(size_t size) { return std::clamp<size_t>((size_t{4} << 20) / size, 1, 256); }
+
+// Moves this thread to the index-th CPU that the process may use.
+void run_on_cpu(size_t index) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(getpid(), sizeof allowed, &allowed) != 0)
+        fail("sched_getaffinity");
+    index %= CPU_COUNT(&allowed);
+    int cpu = 0;
+    while (!CPU_ISSET(cpu, &allowed) || index-- > 0)
+        cpu++;
+    CPU_ZERO(&allowed);
+    CPU_SET(cpu, &allowed);
+    if (sched_setaffinity(0, sizeof allowed, &allowed) != 0)
+        fail("sched_setaffinity");
+}
+
+class SubjectTrial : public Trial {
+protected:
+    SubjectTrial(const std::string &name, const Settings &settings)
+        : subject_(make_subject(name, settings)) {}
+
+    // The time of each operation, and its registrations, which show that it is what it claims.
+    Sample measure(size_t count, auto operations, clockid_t clock = CLOCK_MONOTONIC) {
+        uint64_t before = subject_->registrations();
+        double ns = time_each(count, operations, clock);
+        auto made = static_cast<double>(subject_->registrations() - before);
+        subject_->reopen();
+        return {ns, made / static_cast<double>(count)};
+    }
+
+    Sample measure_hits(std::span<const Range> ranges, size_t repeats) {
+        auto hits = [&] { subject_->cycle(ranges, repeats); };
+        return measure(ranges.size() * repeats, hits, CLOCK_THREAD_CPUTIME_ID);
+    }
+
+    std::unique_ptr<Subject> subject_;
+};
+
+class Hit : public SubjectTrial {
+public:
+    Hit(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), buffer_(1, point.size),
+          repeats_(repeats_for(*subject_, buffer_.all(), 3e6)) {}
+
+    Sample sample() override { return measure_hits(buffer_.all(), repeats_); }
+
+private:
+    Buffers buffer_;
+    size_t repeats_;
+};
+
+class Miss : public SubjectTrial {
+public:
+    Miss(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), buffers_(batch_for(point.size), point.size) {}
+
+    Sample sample() override {
+        return measure(buffers_.count(), [&] {
+            subject_->cycle(buffers_.all(), 1);
+            subject_->flush();
+        });
+    }
+
+private:
+    Buffers buffers_;
+};
+
+class Invalidation : public SubjectTrial {
+public:
+    Invalidation(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), size_(point.size) {}
+
+    Sample sample() override {
+        std::vector<std::pair<Range, Held>> buffers;
+        for (size_t i = 0; i < batch_for(size_); i++) {
+            Range range = map(size_);
+            buffers.emplace_back(range, subject_->acquire(range));
+        }
+        return measure(buffers.size(), [&] {
+            for (auto [range, held] : buffers) {
+                subject_->release(held);
+                unmap(range);
+            }
+            subject_->flush();
+        });
+    }
+
+private:
+    size_t size_;
+};
+
+class Churn : public SubjectTrial {
+public:
+    Churn(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), size_(point.size) {}
+
+    Sample sample() override {
+        size_t count = batch_for(size_);
+        return measure(count, [&] {
+            for (size_t i = 0; i < count; i++) {
+                Range range = map(size_);
+                subject_->cycle({&range, 1}, 1);
+                unmap(range);
+            }
+            subject_->flush();
+        });
+    }
+
+private:
+    size_t size_;
+};
+
+class Interior : public SubjectTrial {
+public:
+    Interior(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, {settings.device, settings.max_bytes, true}),
+          buffers_(point.entries, point.size) {
+        prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0); // a cache's own tables may want huge pages
+        subject_->cycle(buffers_.all(), 1);
+        std::mt19937_64 random(point.seed);
+        for (size_t i = 0; i < std::max<size_t>(4 * point.entries, 4096); i++) {
+            size_t offset = random() % point.size;
+            requests_.push_back({buffers_[random() % point.entries].addr + offset,
+                                 1 + random() % (point.size - offset)});
+        }
+        repeats_ = repeats_for(*subject_, requests_, 3e6);
+    }
+
+    Sample sample() override { return measure_hits(requests_, repeats_); }
+
+private:
+    Buffers buffers_;
+    std::vector<Range> requests_;
+    size_t repeats_;
+};
+
+class Threads : public SubjectTrial {
+public:
+    Threads(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), buffers_(point.threads, point.size) {
+        subject_->cycle(buffers_.all(), 1);
+    }
+
+    // The threads run for a fixed time, so that the rate is that of all of them at once.
+    Sample sample() override {
+        std::latch ready(static_cast<ptrdiff_t>(buffers_.count()));
+        auto rate_of_thread = [&](size_t index) {
+            ready.count_down();
+            run_on_cpu(index);
+            while (!ready.try_wait())
+                std::this_thread::yield();
+            constexpr size_t repeats = 4096;
+            double start = now(), elapsed = 0, hits = 0;
+            for (; elapsed < 20e6; elapsed = now() - start, hits += repeats)
+                subject_->cycle(buffers_.all().subspan(index, 1), repeats);
+            return hits / elapsed * 1e3;
+        };
+        std::vector<std::future<double>> rates;
+        for (size_t i = 0; i < buffers_.count(); i++)
+            rates.push_back(std::async(std::launch::async, rate_of_thread, i));
+        double total = 0;
+        for (auto &rate : rates)
+            total += rate.get();
+        return {total};
+    }
+
+private:
+    Buffers buffers_;
+};
+
+class Stall : public SubjectTrial {
+public:
+    Stall(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), small_(1, point.size), large_(1, size_t{256} << 20) {}
+
+    Sample sample() override {
+        std::atomic<Phase> phase = starting;
+        auto hitter = std::async(std::launch::async, [&] { return hit_during(phase); });
+        auto misser = std::async(std::launch::async, [&] { return miss_during(phase); });
+        double miss = misser.get();
+        Sample sample = hitter.get();
+        sample[0] = miss;
+        subject_->flush();
+        subject_->reopen();
+        return sample;
+    }
+
+private:
+    enum Phase { starting, hitting, missing, done };
+
+    // Ends the other thread's wait however this one leaves.
+    struct Finish {
+        std::atomic<Phase> &phase;
+        ~Finish() { phase = done; }
+    };
+
+    static double sleeps() {
+        rusage usage{};
+        getrusage(RUSAGE_THREAD, &usage);
+        return static_cast<double>(usage.ru_nvcsw);
+    }
+
+    double miss_during(std::atomic<Phase> &phase) {
+        Finish finish{phase};
+        run_on_cpu(0);
+        while (phase == starting)
+            std::this_thread::yield();
+        Held held{};
+        phase = missing;
+        double ns = time_each(1, [&] { held = subject_->acquire(large_[0]); });
+        phase = done;
+        subject_->release(held);
+        return ns;
+    }
+
+    Sample hit_during(std::atomic<Phase> &phase) {
+        Finish finish{phase};
+        run_on_cpu(1);
+        auto hit = [&] { subject_->cycle(small_.all(), 1); };
+        time_each(1, hit);
+        double longest = 0, hits = 0, slept = sleeps();
+        phase = hitting;
+        while (phase != done) {
+            longest = std::max(longest, time_each(1, hit));
+            hits += phase == missing;
+        }
+        return {0, longest, hits, sleeps() - slept};
+    }
+
+    Buffers small_, large_;
+};
+
+// Plain verbs holds as many MRs as the cache has entries.
+class Scale : public SubjectTrial {
+public:
+    Scale(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), buffers_(std::max(point.entries, batch), page, 3 * page),
+          apart_(batch, page), random_(point.seed) {
+        auto entries = buffers_.all().first(point.entries);
+        for (Range range : entries)
+            *range.addr = std::byte{1};
+        held_.reserve(entries.size());
+        // Let the last case's memory be freed, and the per-CPU counts be folded in.
+        std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+        int64_t before = bytes_outside_kernel();
+        if (subject_->caches())
+            subject_->cycle(entries, 1);
+        else
+            for (Range range : entries)
+                held_.push_back(subject_->acquire(range));
+        std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+        kernel_bytes_ = static_cast<double>(before - bytes_outside_kernel()) /
+                        static_cast<double>(point.entries);
+    }
+
+    ~Scale() override {
+        for (Held held : held_)
+            subject_->release(held);
+    }
+
+    Sample sample() override {
+        std::vector<Range> gaps;
+        std::ranges::sample(buffers_.all(), std::back_inserter(gaps), batch, random_);
+        for (Range &gap : gaps)
+            gap.addr += 2 * page;
+
+        populate(gaps);
+        std::vector<Held> held(batch);
+        double miss = time_each(batch, [&] {
+            for (size_t i = 0; i < batch; i++)
+                held[i] = subject_->acquire(gaps[i]);
+        });
+        double invalidation = time_each(batch, [&] {
+            for (size_t i = 0; i < batch; i++) {
+                subject_->release(held[i]);
+                unmap(gaps[i]);
+            }
+            subject_->reap(gaps[0]);
+        });
+        return {miss, invalidation, time_unmaps(gaps), time_unmaps(apart_.all()), kernel_bytes_};
+    }
+
+private:
+    static constexpr uint64_t batch = 64;
+
+    static void populate(std::span<const Range> ranges) {
+        for (Range range : ranges)
+            map(range.length, MAP_POPULATE, range.addr);
+    }
+
+    static double time_unmaps(std::span<const Range> ranges) {
+        populate(ranges);
+        double ns = time_each(ranges.size(), [&] { std::ranges::for_each(ranges, unmap); });
+        populate(ranges);
+        return ns;
+    }
+
+    Buffers buffers_, apart_;
+    std::mt19937_64 random_;
+    std::vector<Held> held_;
+    double kernel_bytes_;
+};
+
+// The child inherits this process's LD_PRELOAD.
+class Start : public Trial {
+public:
+    Start(const std::string &, const Settings &, const Case &) {}
+
+    Sample sample() override {
+        return {time_each(1, [] {
+            char path[] = "/bin/true";
+            char *argv[] = {path, nullptr};
+            pid_t pid = 0;
+            if (int error = posix_spawn(&pid, path, nullptr, nullptr, argv, environ))
+                fail(path, error);
+            waitpid(pid, nullptr, 0);
+        })};
+    }
+};
+
+template <class Kind>
+std::unique_ptr<Trial> prepare(const std::string &subject, const Settings &settings,
+                               const Case &point) {
+    return std::make_unique<Kind>(subject, settings, point);
+}
+
+} // namespace
+
+const std::vector<Work> &works() {
+    using Names = std::vector<std::string>;
+    static const Names timed = {"ns", "registrations"};
+    static const Names caches = {"library", "ucx", "ofi-memhooks", "ofi-uffd"};
+    auto with = [](Names names, const Names &more) {
+        names.insert(names.end(), more.begin(), more.end());
+        return names;
+    };
+    static const Names real = with(caches, {"verbs", "shim"});
+    // clang-format off
+    static const std::vector<Work> all = {
+        {"hit", "acquire and release one buffer, again and again",
+         Axis::size, timed, with(real, {"atomics"}), prepare<Hit>},
+        {"miss", "acquire and release a resident buffer once, and deregister it",
+         Axis::size, timed, real, prepare<Miss>},
+        {"invalidation", "release a buffer, unmap it, and deregister it",
+         Axis::size, {"ns"}, real, prepare<Invalidation>},
+        {"churn", "map, acquire, release, unmap",
+         Axis::size, timed, real, prepare<Churn>},
+        {"interior", "hit on a random part of a random entry",
+         Axis::entries, timed, caches, prepare<Interior>},
+        {"threads", "threads hit on their own buffers",
+         Axis::threads, {"hits_per_us"}, with(caches, {"shim", "atomics"}), prepare<Threads>},
+        {"stall", "one thread hits while another's miss registers 256 MiB",
+         Axis::none, {"miss_ns", "longest_hit_ns", "hits", "sleeps"}, with(caches, {"shim"}),
+         prepare<Stall>},
+        {"scale", "one page among many entries",
+         Axis::entries,
+         {"miss_ns", "invalidation_ns", "munmap_between_ns", "munmap_apart_ns", "kernel_bytes"},
+         {"verbs", "library"}, prepare<Scale>},
+        {"start", "run /bin/true",
+         Axis::none, {"ns"}, {"verbs", "shim"}, prepare<Start>},
+        {"trace", "replay a synthetic trace with a limit of 16 MiB",
+         Axis::trace, {"registrations", "hit_percent", "peak_pinned_bytes"}, caches, prepare_trace},
+    };
+    // clang-format on
+    return all;
+}
+
+} // namespace pindown::bench
