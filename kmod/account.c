@@ -108,6 +108,7 @@ static void add(struct pindown_cache *cache, enum pindown_unit unit, long amount
 /* Before registering: the pages that the entry spans. */
 void pindown_charge(struct pindown_entry *entry)
 {
+	entry->charged = true;
 	entry->charge = pindown_span(&entry->range);
 	add(entry->cache, PINDOWN_BYTES, entry->charge);
 	add(entry->cache, PINDOWN_ENTRIES, 1);
@@ -165,6 +166,9 @@ void pindown_uncharge(struct pindown_entry *entry)
 
 	lockdep_assert_held(&cache->lock);
 
+	if (!entry->charged)
+		return;
+	entry->charged = false;
 	if (entry->loan)
 		atomic_long_sub(bytes, &entry->loan->bytes);
 	for (end = 0; end < ARRAY_SIZE(entry->huge); end++) {

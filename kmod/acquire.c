@@ -183,7 +183,15 @@ static int begin_attempt(struct pindown_entry *entry)
 	return err;
 }
 
-/* A pending entry: watched, charged, and with room made for it. */
+/* At once, because a charge beyond a limit makes other caches evict. */
+static void keep_out(struct pindown_entry *entry)
+{
+	spin_lock(&entry->cache->lock);
+	pindown_uncharge(entry);
+	spin_unlock(&entry->cache->lock);
+}
+
+/* A pending entry: watched, and charged if room could be made for it. */
 static struct pindown_entry *prepare(struct pindown_cache *cache,
 				     const struct pindown_range *range)
 {
@@ -200,11 +208,13 @@ static struct pindown_entry *prepare(struct pindown_cache *cache,
 	if (err)
 		goto unwatch;
 
-	if (!(range->access & PINDOWN_ACCESS_EXACT))
-		absorb(cache, range);
-	pindown_charge(entry);
-	entry->fits = bytes <= pindown_tightest_byte_limit(cache) &&
-		      pindown_fit_limits(cache) && pindown_fit_memlock(cache, bytes);
+	absorb(cache, range);
+	if (bytes <= pindown_tightest_byte_limit(cache) &&
+	    bytes <= pindown_memlock_share()) {
+		pindown_charge(entry);
+		if (!pindown_fit_limits(cache) || !pindown_fit_memlock(cache, bytes))
+			keep_out(entry);
+	}
 	pindown_try_reap(cache);
 	return entry;
 
@@ -227,7 +237,7 @@ static void abandon(struct pindown_entry *entry)
 
 /*
  * Look at the pinned page at one @end (0 or 1) of the entry: charge a huge page
- * that reaches beyond it, and return the page's NUMA node.
+ * that reaches beyond it, and return the page's NUMA node, or none on failure.
  */
 static int examine_end(struct pindown_entry *entry, int end)
 {
@@ -255,31 +265,38 @@ static int examine_end(struct pindown_entry *entry, int end)
 
 	loan = pindown_loan_get(entry->cache, nid);
 	huge = loan ? kzalloc(sizeof(*huge), GFP_KERNEL_ACCOUNT) : NULL;
-	if (!huge) {
-		entry->fits = false;
-		return nid;
-	}
+	if (!huge)
+		return NUMA_NO_NODE;
 	*huge = (struct pindown_huge_page){ .loan = loan, .pfn = pfn, .bytes = bytes };
 	pindown_charge_huge_page(entry, end, huge, covered);
 	return nid;
 }
 
-/* Now that the pages are known, charge for them as they are. */
-static void settle(struct pindown_entry *entry)
+static bool huge_pages_could_fit(const struct pindown_entry *entry)
+{
+	return entry->charge + (entry->huge[0] ? entry->huge[0]->bytes : 0) +
+	       (entry->huge[1] ? entry->huge[1]->bytes : 0) <=
+	       pindown_tightest_byte_limit(entry->cache);
+}
+
+/* Charge for the pages as they turned out. Returns whether they fit. */
+static bool settle(struct pindown_entry *entry)
 {
 	struct pindown_loan *loan;
 
 	entry->nid = examine_end(entry, 0);
-	if (pindown_span(&entry->range) > PAGE_SIZE)
-		examine_end(entry, 1);
+	if (entry->nid == NUMA_NO_NODE ||
+	    (pindown_span(&entry->range) > PAGE_SIZE &&
+	     examine_end(entry, 1) == NUMA_NO_NODE))
+		return false;
 
 	loan = pindown_loan_get(entry->cache, entry->nid);
-	if (loan)
-		pindown_lend(entry, loan);
-	else
-		entry->fits = false;
-	if (entry->fits && (entry->huge[0] || entry->huge[1]))
-		entry->fits = pindown_fit_limits(entry->cache);
+	if (!loan)
+		return false;
+	pindown_lend(entry, loan);
+	if (!entry->huge[0] && !entry->huge[1])
+		return true;
+	return huge_pages_could_fit(entry) && pindown_fit_limits(entry->cache);
 }
 
 /*
@@ -298,13 +315,12 @@ static void publish(struct pindown_entry *entry, u32 lkey, u32 rkey)
 {
 	struct pindown_cache *cache = entry->cache;
 	u32 access = entry->range.access;
+	bool fits = entry->charged && settle(entry);
 	bool raced, keep;
-
-	settle(entry);
 
 	spin_lock(&cache->lock);
 	raced = mmu_interval_read_retry(&entry->notifier, entry->seq);
-	keep = !raced && entry->fits &&
+	keep = !raced && fits &&
 	       access == access_under_policy(cache, access & ~PINDOWN_ACCESS_EXACT);
 	pindown_table_publish(entry, lkey, rkey, !keep);
 	entry->last_used = jiffies;

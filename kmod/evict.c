@@ -34,8 +34,10 @@ static u64 idle_ms(const struct pindown_cache *cache)
 
 unsigned long pindown_sweep_period(const struct pindown_cache *cache)
 {
-	return msecs_to_jiffies(clamp(idle_ms(cache) / 4, MIN_SWEEP_MS,
-				      MAX_SWEEP_MS));
+	/* A process must not be able to keep a worker busy on its behalf. */
+	u64 least = MIN_SWEEP_MS + READ_ONCE(cache->header->nr_slots) / 64;
+
+	return msecs_to_jiffies(min(max(idle_ms(cache) / 4, least), MAX_SWEEP_MS));
 }
 
 /* Make a pending entry live. */
@@ -193,14 +195,12 @@ static unsigned long pinned_bytes(struct mm_struct *mm)
 	return atomic64_read(&mm->pinned_vm) << PAGE_SHIFT;
 }
 
-/* Evict until the current process can pin @bytes more within its share. */
+/* Evict until the current process can pin @bytes more: at most its share. */
 bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes)
 {
 	unsigned long share = pindown_memlock_share(), evicted;
 	long excess;
 
-	if (bytes > share)
-		return false;
 	if (pinned_bytes(cache->mm) <= share - bytes)
 		return true;
 

@@ -331,4 +331,5 @@ late_initcall(pindown_init);
 module_exit(pindown_exit);
 
 MODULE_DESCRIPTION("Registration cache for RDMA user memory");
+MODULE_VERSION("0.1.0");
 MODULE_LICENSE("GPL");

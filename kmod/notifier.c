@@ -80,6 +80,16 @@ static bool cacheable(const struct pindown_cache *cache,
 }
 
 /*
+ * userfaultfd protects single pages, and some kernels always pin for writing,
+ * which a read-only shared mapping refuses.
+ */
+static bool only_pinning_can_tell(const struct vm_area_struct *vma)
+{
+	return (vma->vm_flags & VM_UFFD_WP) ||
+	       (vma->vm_flags & (VM_MAYSHARE | VM_WRITE)) == VM_MAYSHARE;
+}
+
+/*
  * Whether all of @range is mapped, with its rights, to memory that can be
  * cached. If it is @registered already, no pinning follows to confirm the
  * answer, so success must mean that ibv_reg_mr() would succeed.
@@ -99,9 +109,7 @@ int pindown_check_mappings(const struct pindown_cache *cache,
 			return -EFAULT;
 		if (!cacheable(cache, vma))
 			return -EOPNOTSUPP;
-		/* Some kernels pin for writing always, and so refuse these. */
-		if (registered &&
-		    (vma->vm_flags & (VM_MAYSHARE | VM_WRITE)) == VM_MAYSHARE)
+		if (registered && only_pinning_can_tell(vma))
 			return -EFAULT;
 	}
 	return 0;

@@ -111,7 +111,7 @@ struct pindown_entry {
 	bool recheck;
 	bool used;			/* since eviction last passed it */
 	bool proven;			/* which queue it is in */
-	bool fits;			/* while pending: the limits admit it */
+	bool charged;			/* if not, it is never cached */
 };
 
 #define PINDOWN_GHOST_BITS 10

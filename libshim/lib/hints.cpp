@@ -32,6 +32,7 @@ int Hints::open() {
         return errno;
     cells_ = static_cast<uint32_t *>(reserved);
     madvise(cells_, bytes_for(max_bits), MADV_DONTFORK);
+    munlock(cells_, bytes_for(max_bits)); // mlockall() would charge for all of it
     return resize(min_bits);
 }
 
