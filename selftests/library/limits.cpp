@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// Limits, eviction and merging, as one process sees them.
+#include "support/cached.hpp"
+
+#include <unistd.h>
+
+using namespace pindown;
+using namespace pindown::test;
+
+namespace {
+
+constexpr size_t huge = 2 * MiB;
+
+size_t huge_bytes_mapped() {
+    std::string rollup = read_file("/proc/self/smaps_rollup");
+    return std::stoul(rollup.substr(rollup.find("AnonHugePages:") + strlen("AnonHugePages:"))) *
+           KiB;
+}
+
+} // namespace
+
+BOOST_FIXTURE_TEST_SUITE(limits, Cached)
+
+BOOST_AUTO_TEST_CASE(the_oldest_idle_entry_goes_at_a_limit) {
+    auto all = buffers(6, 2 * page);
+    set(&pindown_options::max_bytes, 8 * page);
+    for (const Buffer &buffer : all) {
+        use(cache, buffer.bytes());
+        BOOST_TEST(pinned() <= 8 * page);
+    }
+    for (size_t i = 0; i < all.size(); i++)
+        BOOST_TEST(has(cache, all[i].bytes()) == (i >= 2));
+    set(&pindown_options::max_entries, 1);
+    BOOST_TEST(pinned() == 2 * page);
+}
+
+BOOST_AUTO_TEST_CASE(held_entries_stay_and_the_excess_is_not_kept) {
+    auto all = buffers(4, page);
+    set(&pindown_options::max_entries, 2);
+    std::vector<Lease> leases(all.size());
+    for (size_t i = 0; i < all.size(); i++)
+        leases[i] = cache.acquire(all[i].data(), page, local_access);
+    for (size_t i = 0; i < all.size(); i++)
+        BOOST_TEST(lkey_moves(loop, all[i].bytes(), leases[i].lkey()));
+    leases.clear();
+    BOOST_TEST(cache.stats().evictions == 0U);
+    BOOST_TEST(pinned() == 2 * page);
+}
+
+BOOST_AUTO_TEST_CASE(a_buffer_beyond_the_limit_evicts_nothing) {
+    Buffer small(page), large(MiB);
+    set(&pindown_options::max_bytes, MiB / 2);
+    use(cache, small.bytes());
+    BOOST_TEST(moves(large.bytes()));
+    BOOST_TEST(has(cache, small.bytes()));
+    BOOST_TEST(pinned() == page);
+}
+
+BOOST_AUTO_TEST_CASE(a_scan_spares_the_working_set) {
+    auto hot = buffers(12, page), cold = buffers(100, page);
+    set(&pindown_options::max_entries, 20);
+    for (int round = 0; round < 2; round++)
+        for (const Buffer &buffer : hot)
+            use(cache, buffer.bytes());
+    for (const Buffer &buffer : cold)
+        use(cache, buffer.bytes());
+    for (const Buffer &buffer : hot)
+        BOOST_TEST(has(cache, buffer.bytes()));
+}
+
+BOOST_AUTO_TEST_CASE(a_new_working_set_takes_over) {
+    set(&pindown_options::max_entries, 20);
+    auto before = buffers(20, page), after = buffers(15, page);
+    for (const auto *phase : {&before, &after})
+        for (int round = 0; round < 5; round++)
+            for (const Buffer &buffer : *phase)
+                use(cache, buffer.bytes());
+    for (const Buffer &buffer : after)
+        BOOST_TEST(has(cache, buffer.bytes()));
+}
+
+BOOST_AUTO_TEST_CASE(the_idle_time_ends_a_released_rkey_but_not_a_held_one) {
+    Buffer idle(page), held(page);
+    Lease lease = cache.acquire(held.data(), page, remote_access);
+    uint32_t rkey = cache.acquire(idle.data(), page, remote_access).rkey();
+    set(&pindown_options::idle_ms, 100);
+    BOOST_TEST(eventually([&] { return cache.stats().entries == 1 && pinned() == page; }));
+    BOOST_TEST(!rkey_moves(loop, idle.bytes(), rkey));
+    BOOST_TEST(rkey_moves(loop, held.bytes(), lease.rkey()));
+}
+
+BOOST_AUTO_TEST_CASE(a_process_cannot_raise_the_administrators_limit) {
+    if (!in_guest())
+        return skip("it changes a module parameter");
+    Cache second(device.pd(), required_options());
+    auto all = buffers(8, page);
+    for (size_t i = 0; i < all.size(); i++)
+        use(i % 2 == 0 ? cache : second, all[i].bytes());
+    Setting limit = module_parameter("process_bytes", "16 KiB");
+    auto entries = [&] { return cache.stats().entries + second.stats().entries; };
+    BOOST_TEST(eventually([&] { return entries() <= 4; }));
+    set(&pindown_options::max_bytes, MiB);
+    for (const Buffer &buffer : all)
+        use(cache, buffer.bytes());
+    BOOST_TEST(entries() == 4U);
+}
+
+BOOST_AUTO_TEST_CASE(parameters_take_sizes_and_refuse_the_rest) {
+    if (!in_guest())
+        return skip("it changes a module parameter");
+    for (auto [text, read] : {std::pair{"512M", "536870912\n"},
+                              {"2GiB\n", "2147483648\n"},
+                              {"25 %", "25%\n"},
+                              {"0", "0\n"}}) {
+        Setting limit = module_parameter("node_bytes", text);
+        BOOST_TEST(read_file("/sys/module/pindown/parameters/node_bytes") == read);
+    }
+    for (const char *text : {"\n", "-1", "101%", "1.5G", "5X", "1G 2", "99999999999999999T"})
+        BOOST_CHECK_THROW(module_parameter("node_bytes", text), std::system_error);
+}
+
+BOOST_AUTO_TEST_CASE(overlapping_and_neighbouring_entries_merge) {
+    Buffer buffer(MiB);
+    auto pages = [&](size_t first, size_t count) {
+        return buffer.bytes().subspan(first * page, count * page);
+    };
+    use(cache, pages(0, 2));
+    use(cache, pages(4, 2));
+    use(cache, pages(2, 2));
+    BOOST_TEST(cache.stats().entries == 1U);
+    use(cache, pages(100, 50));
+    use(cache, pages(125, 50));
+    BOOST_TEST((has(cache, pages(0, 6)) && has(cache, pages(100, 75)) && moves(pages(100, 75))));
+    BOOST_TEST(pinned() == 81 * page);
+    // A large neighbour may be another allocation, with a life of its own.
+    use(cache, pages(175, 50));
+    BOOST_TEST(cache.stats().entries == 3U);
+}
+
+BOOST_AUTO_TEST_CASE(a_merge_that_cannot_be_registered_gives_way_to_the_exact_range) {
+    Buffer buffer(4 * page);
+    use(cache, buffer.bytes().first(2 * page));
+    BOOST_TEST_REQUIRE(mprotect(buffer.data(), page, PROT_READ) == 0);
+    BOOST_TEST(moves(buffer.bytes().last(3 * page)));
+    BOOST_TEST(has(cache, buffer.bytes().last(3 * page)));
+    BOOST_TEST(cache.stats().uncached == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(a_sliding_window_stays_bounded) {
+    constexpr size_t window = 32 * KiB;
+    Buffer buffer(2 * MiB);
+    for (int pass = 0; pass < 2; pass++)
+        for (size_t offset = 0; offset + window <= buffer.size(); offset += 2 * page)
+            use(cache, buffer.bytes().subspan(offset, window));
+    BOOST_TEST(cache.stats().hits >= cache.stats().misses);
+    BOOST_TEST(cache.stats().entries <= 5U);
+    BOOST_TEST(pinned() <= buffer.size() * 11 / 10);
+}
+
+BOOST_AUTO_TEST_CASE(a_huge_page_is_charged_whole_and_once_and_not_split) {
+    Buffer buffer(3 * huge);
+    std::span<std::byte> aligned = buffer.bytes().subspan(-iova_of(buffer.data()) % huge, 2 * huge);
+    size_t before = huge_bytes_mapped();
+    madvise(aligned.data(), aligned.size(), MADV_HUGEPAGE);
+    aligned.front() = aligned.back() = std::byte{1};
+    if (huge_bytes_mapped() != before + 2 * huge)
+        return skip("the kernel gave no transparent huge pages");
+
+    use(cache, aligned.subspan(page, page));
+    use(cache, aligned.subspan(MiB, page));
+    BOOST_TEST(cache.stats().bytes == huge);
+    use(cache, aligned.subspan(huge - page, 2 * page));
+    BOOST_TEST(cache.stats().bytes == 2 * huge);
+    cache.invalidate(&aligned[huge], 1);
+    BOOST_TEST(cache.stats().bytes == huge);
+    cache.flush();
+    BOOST_TEST(cache.stats().bytes == 0U);
+    BOOST_TEST(huge_bytes_mapped() == before + 2 * huge);
+}
+
+BOOST_AUTO_TEST_CASE(large_idle_pins_go_back_before_a_fork) {
+    Buffer large(MiB);
+    use(cache, large.bytes());
+    BOOST_TEST(in_child([] { return 0; }) == 0);
+    BOOST_TEST(pinned() == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(hugetlb_is_cached_on_request_only) {
+    if (!in_guest())
+        return skip("it changes the hugetlb pool");
+    Setting pool("/proc/sys/vm/nr_hugepages", "1");
+    auto map = [] {
+        void *memory = mmap(nullptr, huge, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+        BOOST_TEST_REQUIRE(memory != MAP_FAILED);
+        return std::span(static_cast<std::byte *>(memory), huge);
+    };
+    // The pool's one page must be free again as soon as munmap returns.
+    for (int round = 0; round < 20; round++) {
+        auto memory = map();
+        use(cache, memory);
+        munmap(memory.data(), huge);
+    }
+    BOOST_TEST(cache.stats().uncached == 20U);
+
+    pindown_options options = required_options();
+    options.flags |= PINDOWN_HUGETLB;
+    Cache asked(device.pd(), options);
+    auto memory = map();
+    use(asked, memory.first(page));
+    BOOST_TEST(asked.stats().bytes == huge);
+    BOOST_TEST(in_child([] { return 0; }) == 0); // the pool has no room for a copy
+    munmap(memory.data(), huge);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
