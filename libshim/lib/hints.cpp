@@ -11,7 +11,6 @@ namespace {
 
 // Two hints for a slot then fill a quarter of the cells, and stale ones another quarter at most.
 constexpr uint32_t cells_per_slot = 8;
-constexpr int min_bits = 10;
 constexpr int max_bits = std::bit_width(PINDOWN_MAX_SLOTS * cells_per_slot - 1);
 
 template <typename T>
@@ -33,6 +32,8 @@ int Hints::open() {
     cells_ = static_cast<uint32_t *>(reserved);
     madvise(cells_, bytes_for(max_bits), MADV_DONTFORK);
     munlock(cells_, bytes_for(max_bits)); // mlockall() would charge for all of it
+    // Only a large table gets one, and it saves each lookup there a TLB miss.
+    madvise(cells_, bytes_for(max_bits), MADV_HUGEPAGE);
     return resize(min_bits);
 }
 
@@ -73,7 +74,7 @@ void Hints::file(const Table &table, uint32_t slot) {
     if ((table.word(slot) & PINDOWN_WORD_DEAD) != 0)
         return;
     if ((access & PINDOWN_ACCESS_EXACT) != 0)
-        return insert(hash(start, end, access), slot);
+        return insert(hash(start, end - start, access), slot);
 
     int order = std::min(static_cast<int>(std::bit_width(end - start - 1)), 63);
     if ((peek(granule_sizes_) >> order & 1) == 0)

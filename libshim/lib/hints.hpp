@@ -22,15 +22,33 @@ public:
     int open();
     void close();
 
+    // The likeliest slot, unchecked.
+    [[nodiscard]] uint32_t guess_exact(const Request &request) const {
+        return peek(*place(hash_exact(request))) & slot_mask;
+    }
+
+    [[nodiscard]] uint32_t guess_covering(const Table &table, const Request &request) const {
+        int order = std::countr_zero(sizes_for(request) | uint64_t{1} << 63);
+        const uint32_t *cell = place(hash(request.start >> order, order, request.access));
+        uint32_t first = peek(cell[0]) & slot_mask;
+        if (peek(shift_) == 64 - min_bits) [[likely]]
+            return first;
+
+        // Two entries often share a granule. Among many, a branch between them is mispredicted, and
+        // only after a cache miss: so fetch both, and choose without one.
+        uint32_t second = peek(cell[1]) & slot_mask;
+        table.prefetch(first);
+        table.prefetch(second);
+        return second + (first - second) * uint32_t{table.contains(first, request.start)};
+    }
+
     // A slot that matches and is not dead, or none.
     [[nodiscard]] uint32_t find_exact(const Table &table, const Request &request) const {
-        return probe<true>(table, request, hash(request.start, request.end, request.access));
+        return probe<true>(table, request, hash_exact(request));
     }
 
     [[nodiscard]] uint32_t find_covering(const Table &table, const Request &request) const {
-        uint64_t too_small =
-            ~uint64_t{0} >> std::countl_zero((request.end - request.start - 1) | 1);
-        for (uint64_t sizes = peek(granule_sizes_) & ~too_small; sizes != 0; sizes &= sizes - 1) {
+        for (uint64_t sizes = sizes_for(request); sizes != 0; sizes &= sizes - 1) {
             int order = std::countr_zero(sizes);
             uint32_t slot =
                 probe<false>(table, request, hash(request.start >> order, order, request.access));
@@ -44,15 +62,25 @@ public:
     void learn(const Table &table, uint32_t slot);
 
 private:
-    static constexpr int window = 16; // cells that a hint may lie from its place
+    static constexpr int min_bits = 10; // of a place
+    static constexpr int window = 16;   // cells that a hint may lie from its place
     static constexpr uint32_t slot_mask = PINDOWN_MAX_SLOTS - 1;
 
     // The top bits give a place, and lower ones a tag that saves looking at most wrong slots.
     static uint64_t hash(uint64_t place, uint64_t size, uint32_t access) {
-        return (place + std::rotl(size + access * uint64_t{64}, 24)) * 0x9e3779b97f4a7c15;
+        return (place + (size + access) * 0x2545f491) * 0x9e3779b97f4a7c15;
+    }
+    static uint64_t hash_exact(const Request &request) {
+        return hash(request.start, request.end - request.start, request.access);
     }
     static uint32_t tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 8) & ~slot_mask; }
     [[nodiscard]] uint32_t *place(uint64_t hash) const { return cells_ + (hash >> peek(shift_)); }
+
+    // The granule sizes in use that are large enough.
+    [[nodiscard]] uint64_t sizes_for(const Request &request) const {
+        int top = 63 ^ std::countl_zero((request.end - request.start - 1) | 1);
+        return peek(granule_sizes_) & ~uint64_t{1} << top;
+    }
 
     template <bool exact>
     [[nodiscard]] uint32_t probe(const Table &table, const Request &request, uint64_t hash) const {

@@ -54,7 +54,7 @@ bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lea
     if ((command.flags & PINDOWN_ACQUIRE_PENDING) != 0 && commit(cache, command) != 0)
         return flags == 0 && ask_kernel(cache, wanted, PINDOWN_ACQUIRE_NO_MERGE, lease);
 
-    lease = table.lease(command.slot, table.word(command.slot));
+    table.fill(lease, command.slot, table.word(command.slot));
     cache.attachment->hints.learn(table, command.slot);
     return true;
 }

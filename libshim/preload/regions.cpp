@@ -84,13 +84,12 @@ inline void delete_region(Region *region) {
     thread.room--;
 }
 
-inline pindown_cache *cache_of(ibv_pd *pd) {
-    Domain *domain = thread.domain;
-    if (domain != nullptr && domain->pd.load(std::memory_order_relaxed) == pd) [[likely]]
-        if (pindown_cache *cache = domain->cache.load(std::memory_order_acquire)) [[likely]]
-            return cache;
-    thread.domain = open_domain(pd);
-    return thread.domain == nullptr ? nullptr : thread.domain->cache.load();
+// Null unless this thread's last registration was on the same PD.
+inline pindown_cache *last_cache(const ibv_pd *pd) {
+    const Domain *domain = thread.domain;
+    return domain != nullptr && domain->pd.load(std::memory_order_relaxed) == pd
+               ? domain->cache.load(std::memory_order_acquire)
+               : nullptr;
 }
 
 [[gnu::noinline]] ibv_mr *pass_on(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -106,22 +105,56 @@ inline pindown_cache *cache_of(ibv_pd *pd) {
     return mr;
 }
 
-[[gnu::always_inline]] inline ibv_mr *reg_mr(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
-                                             unsigned access) {
-    pindown_cache *cache = cache_of(pd);
-    Region *region = cache == nullptr ? nullptr : new_region();
-    if (region == nullptr) [[unlikely]]
-        return pass_on(pd, addr, length, iova, access);
-    if (pindown_acquire_cached(cache, addr, length, iova, access, &region->lease) != 0)
-        [[unlikely]] {
-        delete_region(region);
-        return pass_on(pd, addr, length, iova, access);
-    }
-    region->mr = {pd->context, pd, addr, length, no_handle, region->lease.lkey, region->lease.rkey};
+[[gnu::noinline, gnu::cold]] ibv_mr *pass_on_instead(Region *region) {
+    Region asked = *region;
+    delete_region(region);
+    return pass_on(asked.mr.pd, asked.mr.addr, asked.mr.length, asked.iova, asked.access);
+}
+
+// The request goes into the region first, so that nothing else need be saved across the call.
+[[gnu::always_inline]] inline ibv_mr *lease(Region *region, pindown_cache *cache, ibv_pd *pd,
+                                            void *addr, size_t length, uint64_t iova,
+                                            unsigned access) {
+    region->mr.context = pd->context;
+    region->mr.pd = pd;
+    region->mr.addr = addr;
+    region->mr.length = length;
     region->cache = cache;
     region->iova = iova;
     region->access = access;
+    if (pindown_acquire_cached(cache, addr, length, iova, access, &region->lease) != 0) [[unlikely]]
+        return pass_on_instead(region);
+    region->mr.lkey = region->lease.lkey;
+    region->mr.rkey = region->lease.rkey;
     return &region->mr;
+}
+
+[[gnu::noinline]] ibv_mr *reg_mr_slowly(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                        unsigned access) {
+    if (last_cache(pd) == nullptr)
+        thread.domain = open_domain(pd);
+    pindown_cache *cache = last_cache(pd);
+    Region *region = cache == nullptr ? nullptr : new_region();
+    return region == nullptr ? pass_on(pd, addr, length, iova, access)
+                             : lease(region, cache, pd, addr, length, iova, access);
+}
+
+[[gnu::always_inline]] inline ibv_mr *reg_mr(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                             unsigned access) {
+    pindown_cache *cache = last_cache(pd);
+    if (cache == nullptr || thread.spares == nullptr) [[unlikely]]
+        return reg_mr_slowly(pd, addr, length, iova, access);
+    return lease(new_region(), cache, pd, addr, length, iova, access);
+}
+
+[[gnu::noinline]] int dereg_real(ibv_mr *mr) { return REAL(ibv_dereg_mr, "1.1")(mr); }
+
+[[gnu::noinline, gnu::cold]] int dereg_twin(Region *region) {
+    if (int error = dereg_real(region->real))
+        return errno = error;
+    region->real = nullptr;
+    delete_region(region);
+    return 0;
 }
 
 // A real MR for ibv_rereg_mr() to change. If it is to move, the old memory need not exist any more.
@@ -153,12 +186,11 @@ ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *addr, size_t length, uint64_t iova, u
 int ibv_dereg_mr(ibv_mr *mr) {
     Region *region = as_region(mr);
     if (region == nullptr) [[unlikely]]
-        return REAL(ibv_dereg_mr, "1.1")(mr);
-    int error = region->real == nullptr ? pindown_release(region->cache, &region->lease)
-                                        : REAL(ibv_dereg_mr, "1.1")(region->real);
-    if (error != 0) [[unlikely]]
+        return dereg_real(mr);
+    if (region->real != nullptr) [[unlikely]]
+        return dereg_twin(region);
+    if (int error = pindown_release(region->cache, &region->lease)) [[unlikely]]
         return errno = error;
-    region->real = nullptr;
     delete_region(region);
     return 0;
 }
@@ -176,7 +208,7 @@ int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, size_t length, i
     int result = rereg(real, flags, pd, addr, length, access), error = errno;
     if (result != 0 && result != IBV_REREG_MR_ERR_DO_FORK_OLD) {
         if (real != region->real)
-            REAL(ibv_dereg_mr, "1.1")(real);
+            dereg_real(real);
         errno = error;
         return result;
     }
