@@ -11,7 +11,7 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-#include <list>
+#include <map>
 
 namespace pindown::bench {
 namespace {
@@ -82,23 +82,23 @@ std::vector<Case> cases_of(const Work &work, const Options &options) {
 }
 
 // The subjects take turns, so that a slow moment of the machine falls on all of them.
-void run_case(const Work &work, const Case &point, std::list<Worker> &workers, unsigned rounds,
-              std::vector<Result> &results) {
+void run_case(const Work &work, const Case &point, std::span<Worker *const> workers,
+              unsigned rounds, std::vector<Result> &results) {
     size_t first = results.size();
-    for (Worker &worker : workers) {
-        worker.prepare(work, point);
+    for (Worker *worker : workers) {
+        worker->prepare(work, point);
         if (work.axis != Axis::trace) // a trace starts from an empty cache: nothing to warm
-            worker.sample();
-        results.push_back({&work, point, worker.subject(), {}});
+            worker->sample();
+        results.push_back({&work, point, worker->subject(), {}});
     }
     for (unsigned round = 0; round < rounds; round++)
-        for (size_t next = first; Worker & worker : workers)
-            results[next++].samples.push_back(worker.sample());
-    for (Worker &worker : workers)
-        worker.finish();
+        for (size_t next = first; Worker * worker : workers)
+            results[next++].samples.push_back(worker->sample());
+    for (Worker *worker : workers)
+        worker->finish();
 }
 
-void run(const Options &options) {
+std::vector<const Work *> chosen_works(const Options &options) {
     std::vector<const Work *> chosen;
     for (const Work &work : works()) {
         if (!contains(options.works, work.name))
@@ -108,20 +108,30 @@ void run(const Options &options) {
                                                  CLI::detail::join(work.subjects, ", ")));
         chosen.push_back(&work);
     }
-    std::vector<std::pair<std::string, std::string>> preloads;
-    for (const std::string &subject : options.subjects)
-        if (std::ranges::count(preloads, subject, [](auto &pair) { return pair.first; }) == 0)
-            preloads.emplace_back(subject, preload_for(subject));
+    return chosen;
+}
+
+void run(const Options &options) {
+    std::vector<const Work *> chosen = chosen_works(options);
+    std::ranges::for_each(options.subjects, preload_for); // fail now, not in the middle
     bool needs_device = options.works != std::vector<std::string>{"start"} &&
                         options.subjects != std::vector<std::string>{"atomics"};
     std::string device = needs_device ? Domain(options.device).device() : "";
 
+    std::map<std::string, Worker> started;
     std::vector<Result> results;
     for (const Work *work : chosen) {
-        std::list<Worker> workers;
-        for (const auto &[subject, preload] : preloads)
-            if (contains(work->subjects, subject))
-                workers.emplace_back(subject, device, preload);
+        if (work->axis == Axis::trace) // libfabric takes its limit once in a process
+            started.clear();
+        std::vector<Worker *> workers;
+        for (const std::string &name : options.subjects) {
+            if (!contains(work->subjects, name))
+                continue;
+            Worker &worker =
+                started.try_emplace(name, name, device, preload_for(name)).first->second;
+            if (std::ranges::count(workers, &worker) == 0)
+                workers.push_back(&worker);
+        }
         size_t first = results.size();
         for (const Case &point : cases_of(*work, options))
             run_case(*work, point, workers, options.rounds, results);

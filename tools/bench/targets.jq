@@ -46,7 +46,9 @@ def misses:
   (ratios("miss"; "shim"; "verbs"; true) | max | at_most("miss at any size: shim / verbs"; 1.1)),
   (ratios("churn"; "library"; "verbs"; true) | max | at_most("churn: library / verbs"; 1.1)),
   ([ratios("churn"; "library"; "ucx", "ofi-memhooks", "ofi-uffd"; true)[]] | max
-    | at_most("churn: library / best peer"; 1)),
+    | at_most("churn: library / best peer"; 1));
+
+def scale:
   (growth("munmap_apart_ns"; 1; 10000) | at_most("munmap apart from the entries: 10,000 / 1"; 1.05)),
   (growth("munmap_between_ns"; 1; 10000) | at_most("munmap between the entries: 10,000 / 1"; 1.05)),
   # The logarithm grows by 5/3.
@@ -61,4 +63,5 @@ def misses:
 (.[] | "| \(.part) " + (
   (select(.part == "native") | native),
   (select(.part == "guest" or .part == "adapter") | hits),
-  (select(.part == "icount" or .part == "adapter") | misses)))
+  (select(.part == "icount" or .part == "adapter") | misses),
+  (select(.part == "scale" or .part == "adapter") | scale)))

@@ -173,6 +173,8 @@ public:
         repeats_ = repeats_for(*subject_, requests_, 3e6);
     }
 
+    ~Interior() override { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
+
     Sample sample() override { return measure_hits(requests_, repeats_); }
 
 private:

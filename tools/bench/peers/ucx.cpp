@@ -42,7 +42,7 @@ public:
         params.ucm_event_priority = 1000;
         params.ops = &ops;
         params.context = this;
-        params.flags = UCS_RCACHE_FLAG_NO_PFN_CHECK;
+        // No UCS_RCACHE_FLAG_NO_PFN_CHECK: the check is off anyway, and the flag stops eviction.
         params.max_regions = params.max_unreleased = SIZE_MAX;
         params.max_size = max_bytes_;
         ucs_rcache_t *cache = nullptr;
