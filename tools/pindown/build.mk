@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 TOOL_SOURCES := $(wildcard tools/pindown/*.cpp) $(LOOPBACK)
-TOOL_LIBRARIES := -libverbs -lfmt
+TOOL_LIBRARIES := -libverbs -lrdmacm -lfmt
 all: $(call program,bin/pindown,$(TOOL_SOURCES),$(USE_LIBRARY) $(TOOL_LIBRARIES))
 
 # The parser runs once, and optimising CLI11 would double the tool's build time.
