@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The columns of the matrix.
+#include "coherence/matrix.hpp"
+
+#include <fcntl.h>
+#include <sys/shm.h>
+#include <unistd.h>
+
+#include <system_error>
+
+namespace pindown::test {
+namespace {
+
+using Stack = std::span<std::byte>;
+const Memory small{}, transparent{.size = huge_page};
+const Memory hugetlb{.size = 2 * huge_page, .unit = huge_page};
+
+void require(bool good, const char *what) {
+    if (!good)
+        throw std::system_error(errno, std::generic_category(), what);
+}
+
+Memory map(Memory memory, int flags) {
+    require(mmap(memory.base, memory.size, PROT_READ | PROT_WRITE, flags | MAP_FIXED, memory.fd,
+                 0) != MAP_FAILED,
+            "mmap");
+    return memory;
+}
+
+Memory map_file(Memory memory, int fd, int flags) {
+    require(fd >= 0 && ftruncate(fd, static_cast<off_t>(2 * memory.size)) == 0, "file");
+    memory.fd = fd;
+    return map(memory, flags);
+}
+
+Memory advise_huge(Memory memory) {
+    require(madvise(memory.base, memory.size, MADV_HUGEPAGE) == 0, "MADV_HUGEPAGE");
+    return memory;
+}
+
+int disk_file() {
+    const char *directory = getenv("PINDOWN_TEST_DISK");
+    if (!directory)
+        throw std::runtime_error("no PINDOWN_TEST_DISK: use selftests/coherence/with-disks");
+    return open(directory, O_TMPFILE | O_RDWR, 0600);
+}
+
+Memory heap(Stack &) {
+    sbrk(static_cast<intptr_t>(-iova_of(sbrk(0)) % page));
+    return {.base = static_cast<std::byte *>(sbrk(small_size))};
+}
+
+Memory stack(Stack &left) {
+    if (left.size() < small_size)
+        throw std::runtime_error("the stack reserve is used up");
+    Memory memory{.base = left.data()};
+    left = left.subspan(small_size);
+    return memory;
+}
+
+Memory posix_shm(Stack &) {
+    int fd = shm_open("/pindown-matrix", O_CREAT | O_EXCL | O_RDWR, 0600);
+    shm_unlink("/pindown-matrix");
+    return map_file(small, fd, MAP_SHARED);
+}
+
+Memory sysv_shm(Stack &) {
+    int id = shmget(IPC_PRIVATE, small_size, 0600);
+    require(shmat(id, arena, SHM_REMAP) == arena, "shmat");
+    shmctl(id, IPC_RMID, nullptr);
+    return {.sysv = true};
+}
+
+} // namespace
+
+const std::vector<Kind> &kinds() {
+    constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+    static const std::vector<Kind> all{
+        {"anon", [](Stack &) { return map(small, anonymous); }},
+        {"heap", heap},
+        {"stack", stack},
+        {"THP", [](Stack &) { return advise_huge(map(transparent, anonymous)); }},
+        {"hugetlb", [](Stack &) { return map(hugetlb, anonymous | MAP_HUGETLB); }},
+        {"shared hugetlb",
+         [](Stack &) { return map_file(hugetlb, memfd_create("m", MFD_HUGETLB), MAP_SHARED); }},
+        {"memfd", [](Stack &) { return map_file(small, memfd_create("m", 0), MAP_SHARED); }},
+        {"memfd THP",
+         [](Stack &) {
+             return advise_huge(map_file(transparent, memfd_create("m", 0), MAP_SHARED));
+         }},
+        {"POSIX shm", posix_shm},
+        {"SysV shm", sysv_shm},
+        {"private file", [](Stack &) { return map_file(small, disk_file(), MAP_PRIVATE); }},
+        {"shared file", [](Stack &) { return map_file(small, disk_file(), MAP_SHARED); }, false},
+    };
+    return all;
+}
+
+} // namespace pindown::test

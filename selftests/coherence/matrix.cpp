@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// Runs every change against every kind of memory, and asks the data whether the key is right.
+// usage: matrix [PART OF A CHANGE'S NAME]
+#include "coherence/matrix.hpp"
+
+#include <malloc.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <iostream>
+
+namespace pindown::test {
+namespace {
+
+// From the best to the worst, so that a cell keeps the worst of its checks.
+enum Verdict : uint8_t { hit, miss, refused, inapplicable, uncached, denied, granted, stale, died };
+constexpr std::string_view letters = "hmr-UDGS!";
+constexpr std::string_view legend =
+    "h hit, m new registration, r refused like ibv_reg_mr, - does not apply; failures: "
+    "U not cached as it should be, D denied unlike ibv_reg_mr, G granted unlike ibv_reg_mr, "
+    "S stale, ! crashed";
+
+// A read-only pin and a writable one take different paths through the kernel.
+constexpr std::array<unsigned, 2> all_rights{0, remote_access};
+
+class Oracle {
+public:
+    Oracle() = default;
+    Oracle(const Oracle &) = delete;
+    ~Oracle() { close(bounce_); }
+
+    void cache(std::span<std::byte> window, unsigned access) {
+        Subject::Keys keys;
+        if (subject_->acquire(window, access, keys) == 0)
+            subject_->release();
+    }
+
+    Verdict check(std::span<std::byte> window, unsigned access) {
+        Subject::Keys keys;
+        uint64_t before = subject_->registrations();
+        int error = subject_->acquire(window, access, keys);
+        Verdict good = subject_->registrations() == before ? hit : miss;
+
+        ibv_mr *plain = ibv_reg_mr(device_.pd(), window.data(), window.size(), access);
+        int plain_error = plain ? 0 : errno;
+        Verdict verdict = error == plain_error ? refused : denied;
+        if (error == 0) {
+            // One packet's worth, from both pages.
+            auto probe = window.subspan(page - 64, 128);
+            verdict = !plain ? granted : moves(probe, access, keys, *plain) ? good : stale;
+            subject_->release();
+        }
+        if (plain)
+            ibv_dereg_mr(plain);
+        return verdict;
+    }
+
+private:
+    using Bytes = std::vector<std::byte>;
+
+    // Through system calls, so that memory which the process cannot touch raises no signal.
+    [[nodiscard]] bool copy(void *to, const void *from, size_t size) const {
+        return pwrite(bounce_, from, size, 0) == static_cast<ssize_t>(size) &&
+               pread(bounce_, to, size, 0) == static_cast<ssize_t>(size);
+    }
+
+    bool moves(std::span<std::byte> probe, unsigned access, Subject::Keys keys, ibv_mr &plain) {
+        uint64_t iova = iova_of(probe.data());
+        size_t size = probe.size();
+        auto seen = [&] {
+            Bytes bytes(size);
+            return copy(bytes.data(), probe.data(), size)
+                       ? bytes
+                       : loop_.local_read(iova, size, plain.lkey);
+        };
+
+        std::ignore = copy(probe.data(), pattern(size, ++seed_).data(), size);
+        if (access == 0)
+            return loop_.local_read(iova, size, keys.lkey) == seen();
+        Bytes written = pattern(size, ++seed_);
+        return loop_.remote_read(iova, size, keys.rkey) == seen() &&
+               loop_.remote_write(iova, written, keys.rkey) && written == seen();
+    }
+
+    Device device_;
+    Loopback loop_{device_.pd()};
+    std::unique_ptr<Subject> subject_ = open_subject(device_.pd());
+    int bounce_ = memfd_create("bounce", MFD_CLOEXEC);
+    uint64_t seed_ = 100;
+};
+
+// The kernel's own work (NUMA balancing, compaction) can cost an entry at any time.
+Verdict best_of_three(const std::function<Verdict()> &attempt) {
+    Verdict verdict = attempt();
+    for (int again = 0; again < 2 && verdict == miss; again++)
+        verdict = attempt();
+    return verdict;
+}
+
+Verdict run_cell(Oracle &oracle, const Kind &kind, const Change &change, unsigned access,
+                 std::span<std::byte> &stack) {
+    Cell cell{kind.make(stack), {}, {}, {}};
+    Verdict worst = hit;
+    cell.cache = [&] { oracle.cache(cell.window(), access); };
+    cell.check = [&] { worst = std::max(worst, oracle.check(cell.window(), access)); };
+
+    fill(cell.window(), 1);
+    cell.cache();
+    if (subject_is_pindown) {
+        Verdict warm = best_of_three([&] { return oracle.check(cell.window(), access); });
+        if (warm > refused || (warm == hit) != kind.cached)
+            worst = std::max(warm, uncached);
+    }
+    if (change.apply(cell))
+        cell.check();
+    else
+        worst = std::max(worst, inapplicable);
+
+    for (auto &undo : cell.cleanup)
+        undo();
+    // The heap and the stack must stay whole.
+    if (cell.base != arena)
+        std::ignore = mmap(cell.base, cell.size, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    munmap(arena, 2 * cell.size);
+    munmap(spare, 2 * huge_page);
+    if (cell.fd >= 0)
+        close(cell.fd);
+    return worst;
+}
+
+bool must_hit(const Kind &kind, const Change &change) {
+    std::string_view name = kind.name;
+    return subject_is_pindown && change.trait == Change::harmless && kind.cached &&
+           !name.ends_with("THP");
+}
+
+void run_column(const Kind &kind, const std::vector<Change> &rows, std::span<Verdict> results) {
+    // malloc gets room of its own, so that it does not move the break under the heap kind.
+    mallopt(M_TOP_PAD, 8 * MiB);
+    mallopt(M_TRIM_THRESHOLD, 64 * MiB);
+    alignas(page) std::array<std::byte, 160 * small_size> reserve;
+    std::span<std::byte> stack = reserve;
+
+    Oracle oracle;
+    for (size_t row = 0; row < rows.size(); row++) {
+        Verdict worst = hit;
+        for (unsigned access : all_rights) {
+            auto attempt = [&] { return run_cell(oracle, kind, rows[row], access, stack); };
+            worst = std::max(worst, must_hit(kind, rows[row]) ? best_of_three(attempt) : attempt());
+        }
+        results[row] = worst;
+    }
+}
+
+int run(const std::string &filter) {
+    std::vector<Change> rows = changes();
+    std::erase_if(rows, [&](auto &row) { return !strstr(row.name, filter.c_str()); });
+    if (rows.empty())
+        throw std::runtime_error("no change has '" + filter + "' in its name");
+
+    size_t cells = rows.size() * kinds().size();
+    std::span table(static_cast<Verdict *>(mmap(nullptr, cells, PROT_READ | PROT_WRITE,
+                                                MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
+                    cells);
+    std::fill(table.begin(), table.end(), died);
+    auto column = [&](size_t kind) { return table.subspan(kind * rows.size(), rows.size()); };
+
+    bool failed = false;
+    std::cout << "# " << legend << "\n# columns:";
+    for (const Kind &kind : kinds())
+        std::cout << " | " << kind.name;
+    std::cout << std::endl;
+    for (size_t kind = 0; kind < kinds().size(); kind++) {
+        int status = in_child([&] {
+            run_column(kinds()[kind], rows, column(kind));
+            return 0;
+        });
+        if (status != 0)
+            std::cout << "# " << kinds()[kind].name << " ended with status " << status << std::endl;
+        failed |= status != 0;
+    }
+
+    for (size_t row = 0; row < rows.size(); row++) {
+        std::string line;
+        bool good = true, applied = false;
+        for (size_t kind = 0; kind < kinds().size(); kind++) {
+            Verdict verdict = column(kind)[row];
+            line += letters[verdict];
+            applied |= verdict != inapplicable;
+            good &= subject_is_pindown ? verdict <= inapplicable : verdict != died;
+            good &= verdict != miss || !must_hit(kinds()[kind], rows[row]);
+        }
+        good &= applied || rows[row].trait == Change::optional;
+        failed |= !good;
+        std::cout << (good ? "ok " : "not ok ") << row + 1 << " [" << line << "] " << rows[row].name
+                  << (good && !applied ? " # SKIP this kernel or machine cannot do it\n" : "\n");
+    }
+    std::cout << "1.." << rows.size() << '\n';
+    return failed ? 1 : 0;
+}
+
+} // namespace
+} // namespace pindown::test
+
+int main(int argc, char **argv) try {
+    if (!pindown::test::in_guest())
+        throw std::runtime_error("runs only under tools/vm");
+    return pindown::test::run(argc > 1 ? argv[1] : "");
+} catch (const std::exception &error) {
+    std::cerr << "matrix: " << error.what() << '\n';
+    return 2;
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// The coherence matrix: kinds of memory, ways to change them, and the cache under test.
+#pragma once
+
+#include "support/support.hpp"
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+namespace pindown::test {
+
+// The cache under test. It has one lease at a time.
+class Subject {
+public:
+    struct Keys {
+        uint32_t lkey = 0, rkey = 0;
+    };
+
+    virtual ~Subject() = default;
+    virtual int acquire(std::span<std::byte> bytes, unsigned access, Keys &keys) = 0; // or errno
+    virtual void release() = 0;
+    virtual uint64_t registrations() = 0;
+};
+
+// Each program that runs the matrix defines these.
+std::unique_ptr<Subject> open_subject(ibv_pd *pd);
+extern const bool subject_is_pindown; // another cache's results are reported, not judged
+
+constexpr size_t huge_page = 2 * MiB, small_size = 8 * page;
+
+// Far below where the kernel places mappings, so that nothing else lands in a hole.
+inline std::byte *const arena = reinterpret_cast<std::byte *>(0x40000000);
+inline std::byte *const spare = arena + 16 * huge_page;
+
+// A mapping. What gets cached is the page on either side of its middle.
+struct Memory {
+    std::byte *base = arena;
+    size_t size = small_size;
+    size_t unit = page; // the least that can be unmapped
+    int fd = -1;        // its file, which is twice as long
+    bool sysv = false;
+
+    [[nodiscard]] std::byte *middle() const { return base + size / 2; }
+    [[nodiscard]] std::span<std::byte> window() const { return {middle() - page, 2 * page}; }
+    [[nodiscard]] bool is_huge() const { return size > small_size; }
+};
+
+struct Kind {
+    const char *name;
+    Memory (*make)(std::span<std::byte> &stack); // the stack kind takes its pages from there
+    bool cached = true;
+};
+
+// What a change may do besides changing the memory.
+struct Cell : Memory {
+    std::function<void()> cache;                // acquire and release, touching nothing
+    std::function<void()> check;                // ask the oracle now
+    std::vector<std::function<void()>> cleanup; // runs after the last check
+};
+
+struct Change {
+    enum Trait {
+        none,
+        harmless, // must cost no registration on small pages
+        optional, // some kernels cannot do it to any memory
+    };
+
+    const char *name;
+    std::function<bool(Cell &)> apply; // false: it cannot be done to this memory
+    Trait trait = none;
+};
+
+const std::vector<Kind> &kinds();
+std::vector<Change> changes();
+
+} // namespace pindown::test

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// A static program that uses /dev/pindown on its parent's PD, and remaps by raw system calls.
+// It reads a pindown_ioc_attach, then twice: writes its buffer's address and rkey, and waits.
+#include <fcntl.h>
+#include <linux/pindown.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+int main() {
+    constexpr size_t page = 4096;
+    constexpr uint32_t remote_read = 4;
+    alignas(page) static std::array<char, page> buffer;
+    auto address = reinterpret_cast<uintptr_t>(buffer.data());
+
+    pindown_ioc_attach attach{};
+    int fd = open("/dev/pindown", O_RDWR);
+    if (read(0, &attach, sizeof attach) != sizeof attach || ioctl(fd, PINDOWN_IOC_ATTACH, &attach))
+        return 1;
+    auto *slots =
+        static_cast<pindown_slot *>(mmap(nullptr, PINDOWN_MAX_SLOTS * sizeof(pindown_slot),
+                                         PROT_READ, MAP_SHARED, fd, PINDOWN_MMAP_SLOTS));
+
+    for (char letter : {'a', 'b'}) {
+        syscall(SYS_munmap, address, page);
+        syscall(SYS_mmap, address, page, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0L);
+        buffer.fill(letter);
+        pindown_ioc_acquire acquire{sizeof acquire, 0, address, page, address, remote_read, 0};
+        if (ioctl(fd, PINDOWN_IOC_ACQUIRE, &acquire) != 0)
+            return 2;
+        std::array<uint64_t, 2> reply{address, slots[acquire.slot].rkey};
+        if (write(0, &reply, sizeof reply) != sizeof reply || read(0, &letter, 1) != 1)
+            return 3;
+    }
+}

@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
+/*
+ * The slot protocol, under sequential consistency. Two threads compete for one slot on behalf of
+ * two buffers, so the slot is reused; the generation has one bit, so it wraps. An atomic block is
+ * one atomic operation, or a section under cache->lock that touches the word at most once.
+ *
+ * Each NO_* macro removes one safeguard, and must make an assertion fail.
+ */
+mtype = { FREE, PENDING, LIVE, DEAD, DOOMED };
+
+/* The address space. Only buffer 0 changes. */
+byte page[2];		/* which page is mapped */
+byte oldest[2];		/* any page before this one was gone when its munmap returned */
+bool writable = true;	/* of buffer 0 */
+bool forbidden;		/* an mprotect to read-only has returned */
+bool invalidating;	/* between range_start and range_end, with the mmap lock held */
+
+/* The word and the slot. A key stands for the buffer and the page that its MR pinned. */
+byte holders;
+bool dead = true, recheck;
+bit generation;
+bit slot_buffer, key_buffer;
+byte key_page;
+
+/* The kernel's entry. */
+mtype state = FREE;
+bit entry_buffer;
+bool collided, registered;
+
+#define ALLOWED(buffer) (buffer == 1 || writable)
+
+inline doom_if_released() {
+	if
+	:: state == DEAD && holders == 0 -> state = DOOMED
+	:: else
+	fi
+}
+
+inline bury() {
+	dead = true;
+	state = DEAD;
+	doom_if_released()
+}
+
+inline release() {
+	atomic { holders--; last = dead && holders == 0 }
+	atomic {
+		if
+		:: last -> doom_if_released()	/* REAP, perhaps on a slot that was reused since */
+		:: else
+		fi;
+		last = false
+	}
+}
+
+proctype thread(byte rounds) {
+	bit want, seen_generation;
+	byte floor, seen_holders, pinned;
+	bool last, must_fail;
+
+next:	atomic {
+		if
+		:: rounds == 0 -> goto done
+		:: else -> rounds--
+		fi;
+		if :: want = 0 :: want = 1 fi;
+		floor = oldest[want];
+		must_fail = want == 0 && forbidden
+	}
+
+	/* The hit path. */
+	atomic {
+		if
+		:: dead || recheck -> goto ioctl
+		:: else -> seen_holders = holders; seen_generation = generation
+		fi
+	}
+	if
+	:: slot_buffer != want -> goto ioctl
+	:: else
+	fi;
+	atomic {
+		if
+		:: !dead && !recheck && holders == seen_holders && generation == seen_generation ->
+			holders++; seen_holders = 0; seen_generation = 0
+		:: else -> goto ioctl
+		fi
+	}
+#ifndef NO_SECOND_MATCH
+	if
+	:: slot_buffer != want -> release(); goto ioctl
+	:: else
+	fi;
+#endif
+	goto use;
+
+ioctl:	atomic {
+		seen_holders = 0; seen_generation = 0;
+		if
+		:: state == LIVE && entry_buffer == want && !recheck -> holders++; goto use
+		:: state == LIVE && entry_buffer == want && recheck && !invalidating && ALLOWED(want) ->
+			recheck = false; holders++; goto use
+		:: state == FREE -> state = PENDING; entry_buffer = want
+		:: else -> goto next		/* refused, or served by another slot */
+		fi
+	}
+	atomic { !invalidating -> collided = false }	/* mmu_interval_read_begin() */
+	atomic {
+		if
+		:: ALLOWED(want) -> pinned = page[want]; registered = true
+		:: else -> state = FREE; goto next
+		fi
+	}
+	slot_buffer = want;
+	atomic { key_buffer = want; key_page = pinned; pinned = 0 }
+	atomic {
+#ifdef NO_RACE_RETRY
+		collided = false;
+#endif
+		generation = 1 - generation;
+		holders = 1; recheck = false; dead = collided;
+		state = (collided -> DEAD : LIVE)
+	}
+
+use:	assert(registered && key_buffer == want && key_page >= floor && !must_fail);
+	release();
+	goto next;
+done:
+}
+
+inline notify(protection) {
+	invalidating = true;
+#ifndef NO_INVALIDATION
+	if
+	:: entry_buffer == 0 && state == PENDING -> collided = true
+	:: entry_buffer == 0 && state == LIVE && protection -> recheck = true
+	:: entry_buffer == 0 && state == LIVE && !protection -> bury()
+	:: else
+	fi
+#endif
+}
+
+active proctype address_space() {
+end:	do
+	:: atomic { page[0] < 2 -> notify(false) }
+		page[0]++;
+		atomic { invalidating = false; oldest[0] = page[0] }
+	:: atomic { writable -> notify(true) }
+		writable = false;
+		atomic { invalidating = false; forbidden = true }
+	:: atomic { !invalidating && state == LIVE && entry_buffer == 0 -> recheck = true }
+	od
+}
+
+active proctype worker() {
+end:	do
+	:: state == LIVE && holders == 0 ->	/* evict: look, then compare and swap */
+		atomic {
+			if
+#ifdef NO_EVICTION_CAS
+			:: state == LIVE -> dead = true; state = DOOMED
+#else
+			:: state == LIVE && holders == 0 -> bury()
+#endif
+			:: else
+			fi
+		}
+	:: atomic { state == DOOMED -> registered = false; state = FREE }
+	od
+}
+
+init {
+	atomic { run thread(1); run thread(3) }
+	_nr_pr == 3;
+	/* With no holder left, nothing still waits for one. */
+	assert(holders == 0 && state != DEAD && state != PENDING)
+}
