@@ -134,7 +134,7 @@ private:
             return send(fd, PINDOWN_IOC_CONFIGURE,
                         pindown_ioc_configure{0, 1 + below(3), limit(), limit(), limit()});
         case 6:
-            return send(fd, PINDOWN_IOC_FLUSH, pindown_ioc_flush{0, below(2), length(), id(), 0});
+            return send(fd, PINDOWN_IOC_FLUSH, pindown_ioc_flush{0, 0, length(), id(), 0});
         case 7: {
             pindown_ioc_query query{};
             query.flags = below(2);
