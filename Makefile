@@ -57,7 +57,7 @@ check-debug:
 	@selftests/run host-debug debug siw
 
 lint:
-	@tools/setup guest check lint
+	@tools/setup guest check bench lint
 	@tools/lint
 
 clean:

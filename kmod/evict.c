@@ -241,7 +241,8 @@ u32 pindown_flush(struct pindown_cache *cache, u64 min_length)
 
 /*
  * Compaction passes over a pinned anonymous page and raises no event, so the
- * only sign that a pin is in its way is that it ran.
+ * only sign that a pin is in its way is that it ran. kcompactd's background
+ * work does not count: nobody waits for that.
  */
 static unsigned long compactions(void)
 {
@@ -250,7 +251,8 @@ static unsigned long compactions(void)
 	int cpu;
 
 	for_each_online_cpu(cpu)
-		sum += per_cpu(vm_event_states, cpu).event[COMPACTMIGRATE_SCANNED];
+		sum += per_cpu(vm_event_states, cpu).event[COMPACTMIGRATE_SCANNED] -
+		       per_cpu(vm_event_states, cpu).event[KCOMPACTD_MIGRATE_SCANNED];
 #endif
 	return sum;
 }
@@ -280,7 +282,7 @@ static void sweep_work(struct work_struct *work)
 	struct sweep sweep = { idle_ms(cache), PINDOWN_CAUSE_IDLE };
 	unsigned long seen = compactions();
 
-	if (seen != cache->compactions && sweep.idle_ms > MAX_SWEEP_MS / 2)
+	if ((long)(seen - cache->compactions) > 0 && sweep.idle_ms > MAX_SWEEP_MS / 2)
 		sweep = (struct sweep){ MAX_SWEEP_MS / 2, PINDOWN_CAUSE_PRESSURE };
 	cache->compactions = seen;
 

@@ -5,23 +5,11 @@
 #include <linux/hugetlb_inline.h>
 #include <linux/magic.h>
 
-static void apply_event(struct pindown_entry *entry,
-			enum mmu_notifier_event event)
+/* After these a copy-on-write, if there is one, raises an event of its own. */
+static bool leaves_pages(enum mmu_notifier_event event)
 {
-	switch (event) {
-	case MMU_NOTIFY_PROTECTION_VMA:
-	case MMU_NOTIFY_PROTECTION_PAGE:
-	case MMU_NOTIFY_SOFT_DIRTY:
-		/* The pages stay; a copy-on-write raises an event of its own. */
-		entry->recheck = true;
-		atomic64_fetch_or(PINDOWN_WORD_RECHECK, entry->word);
-		break;
-	case MMU_NOTIFY_UNMAP:
-		pindown_kill(entry, PINDOWN_CAUSE_UNMAP);
-		break;
-	default:
-		pindown_kill(entry, PINDOWN_CAUSE_CHANGE);
-	}
+	return event == MMU_NOTIFY_PROTECTION_VMA ||
+	       event == MMU_NOTIFY_PROTECTION_PAGE || event == MMU_NOTIFY_SOFT_DIRTY;
 }
 
 /* Runs in any task, reclaim included: it never sleeps, allocates or fails. */
@@ -34,12 +22,22 @@ static bool invalidate(struct mmu_interval_notifier *notifier,
 	struct pindown_cache *cache = entry->cache;
 
 	spin_lock(&cache->lock);
+	if (leaves_pages(range->event)) {
+		/* No race for a pending entry: it is published with the flag. */
+		entry->recheck = true;
+		if (entry->state == PINDOWN_LIVE)
+			atomic64_fetch_or(PINDOWN_WORD_RECHECK, entry->word);
+		goto unlock;
+	}
+
 	/* This stops a pending entry: see publish(). */
 	mmu_interval_set_seq(notifier, seq);
 	if (range->event == MMU_NOTIFY_RELEASE)
 		pindown_kill_held(entry);
 	else if (entry->state == PINDOWN_LIVE)
-		apply_event(entry, range->event);
+		pindown_kill(entry, range->event == MMU_NOTIFY_UNMAP ?
+				    PINDOWN_CAUSE_UNMAP : PINDOWN_CAUSE_CHANGE);
+unlock:
 	spin_unlock(&cache->lock);
 	return true;
 }

@@ -98,9 +98,12 @@ void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey,
 
 	word = (word + BIT_ULL(__ffs(PINDOWN_WORD_GENERATION))) &
 	       PINDOWN_WORD_GENERATION;
+	if (dead)
+		word |= PINDOWN_WORD_DEAD;
+	if (entry->recheck)
+		word |= PINDOWN_WORD_RECHECK;
 	/* Pairs with the acquiring compare-and-swap of a hit. */
-	atomic64_set_release(entry->word, word | PINDOWN_WORD_HOLDER |
-					  (dead ? PINDOWN_WORD_DEAD : 0));
+	atomic64_set_release(entry->word, word | PINDOWN_WORD_HOLDER);
 	if (entry->id >= header->nr_slots)
 		WRITE_ONCE(header->nr_slots, entry->id + 1);
 }

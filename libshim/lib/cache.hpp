@@ -48,6 +48,7 @@ struct pindown_cache {
     ibv_pd *pd = nullptr;
     int fd = -1;
     bool library_mrs = false;
+    bool hugetlb = false;
     pindown_cache *next = nullptr;
     char uncached_reason[256] = "the cache was inherited from the parent process";
     std::atomic<uint64_t> uncached{0};

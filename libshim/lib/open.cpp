@@ -139,6 +139,7 @@ int create(ibv_pd *pd, const pindown_options &options, pindown_cache *&made) {
     }
     cache->attachment = new (page) Attachment{};
     cache->pd = pd;
+    cache->hugetlb = (options.flags & PINDOWN_HUGETLB) != 0;
 
     int error = attach(*cache, options);
     if (error != 0) {

@@ -21,9 +21,10 @@ pindown_cache *caches;
 
 void before_fork() {
     caches_mutex.lock();
-    // After ibv_fork_init(), what libibverbs has registered is missing from the child.
+    // After ibv_fork_init(), what libibverbs has registered is missing from the child. And the
+    // smallest pin on a hugetlb page needs a whole one from the pool for the copy.
     for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next)
-        flush(*cache, cache->library_mrs ? 0 : large_for_fork);
+        flush(*cache, cache->library_mrs || cache->hugetlb ? 0 : large_for_fork);
 }
 
 void after_fork() { caches_mutex.unlock(); }

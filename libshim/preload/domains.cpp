@@ -67,7 +67,7 @@ void after_fork_in_child() {
         return;
     for (const Domain *domain = domains; domain != nullptr; domain = domain->next)
         count(stats_of(*domain));
-    print_counts();
+    print_counts(domains != nullptr);
 }
 
 } // namespace

@@ -70,10 +70,14 @@ void reset_counts() {
     passed_on = 0;
 }
 
-void print_counts() {
+void print_counts(bool saw_pd) {
     // Not for every shell and launcher that inherits the variables.
     if (dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD) == nullptr)
         return;
+    if (!saw_pd && passed_on == 0)
+        say_once(Topic::bypassed, "idle or bypassed",
+                 "libibverbs is loaded, but no call reached the shim (RTLD_DEEPBIND or a private "
+                 "handle would hide them)");
     fprintf(stderr,
             "pindown: pid=%d hits=%" PRIu64 " misses=%" PRIu64 " invalidations=%" PRIu64
             " evictions=%" PRIu64 " uncached=%" PRIu64 " registrations=%" PRIu64 "\n",

@@ -19,6 +19,6 @@ bool stats_wanted();
 void count(const pindown_stats &stats);
 void count_uncached();
 void reset_counts();
-void print_counts();
+void print_counts(bool saw_pd);
 
 } // namespace pindown::preload

@@ -126,7 +126,7 @@ BOOST_AUTO_TEST_CASE(bad_arguments_get_an_errno_and_a_cause) {
     auto acquire = [&](const void *addr, size_t length, unsigned access) {
         return pindown_acquire(cache.get(), addr, length, access, &lease);
     };
-    use(cache, buffer.bytes(), 0);
+    use(cache, buffer.bytes());
     BOOST_TEST(acquire(nullptr, page, 0) == EFAULT);
     BOOST_TEST(mentions(pindown_last_error(), "not mapped"));
     BOOST_TEST(acquire(buffer.data(), 0, 0) == EINVAL);
