@@ -71,8 +71,20 @@ protected:
         uint64_t before = subject_->registrations();
         double ns = time_each(count, operations, clock);
         auto made = static_cast<double>(subject_->registrations() - before);
-        subject_->reopen();
         return {ns, made / static_cast<double>(count)};
+    }
+
+    // The same, up to the last deregistration. A peer gets there by closing its cache, so take off
+    // what it costs to flush an empty one.
+    Sample measure_and_flush(size_t count, auto operations) {
+        Sample sample = measure(count, [&] {
+            operations();
+            subject_->flush();
+        });
+        subject_->reopen();
+        sample[0] -= time_each(count, [&] { subject_->flush(); });
+        subject_->reopen();
+        return sample;
     }
 
     Sample measure_hits(std::span<const Range> ranges, size_t repeats) {
@@ -102,10 +114,7 @@ public:
         : SubjectTrial(name, settings), buffers_(batch_for(point.size), point.size) {}
 
     Sample sample() override {
-        return measure(buffers_.count(), [&] {
-            subject_->cycle(buffers_.all(), 1);
-            subject_->flush();
-        });
+        return measure_and_flush(buffers_.count(), [&] { subject_->cycle(buffers_.all(), 1); });
     }
 
 private:
@@ -123,12 +132,11 @@ public:
             Range range = map(size_);
             buffers.emplace_back(range, subject_->acquire(range));
         }
-        return measure(buffers.size(), [&] {
+        return measure_and_flush(buffers.size(), [&] {
             for (auto [range, held] : buffers) {
                 subject_->release(held);
                 unmap(range);
             }
-            subject_->flush();
         });
     }
 
@@ -143,13 +151,12 @@ public:
 
     Sample sample() override {
         size_t count = batch_for(size_);
-        return measure(count, [&] {
+        return measure_and_flush(count, [&] {
             for (size_t i = 0; i < count; i++) {
                 Range range = map(size_);
                 subject_->cycle({&range, 1}, 1);
                 unmap(range);
             }
-            subject_->flush();
         });
     }
 
