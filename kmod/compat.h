@@ -7,6 +7,18 @@
 #include <linux/mm.h>
 #include <linux/shrinker.h>
 #include <linux/slab.h>
+#include <rdma/ib_verbs.h>
+
+#ifdef CONFIG_CGROUP_RDMA
+/* Exported, but declared only in the RDMA core's private header. */
+int ib_rdmacg_try_charge(struct ib_rdmacg_object *object,
+			 struct ib_device *device, enum rdmacg_resource_type type);
+void ib_rdmacg_uncharge(struct ib_rdmacg_object *object,
+			struct ib_device *device, enum rdmacg_resource_type type);
+#else
+#define ib_rdmacg_try_charge(...) 0
+#define ib_rdmacg_uncharge(...)
+#endif
 
 #ifndef HAVE_VM_FLAGS_MOD
 static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set,

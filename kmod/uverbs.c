@@ -126,17 +126,6 @@ void pindown_pd_drop(struct pindown_pd *held)
 	fput(held->file);
 }
 
-#ifdef CONFIG_CGROUP_RDMA
-/* Exported, but declared only in the RDMA core's private header. */
-int ib_rdmacg_try_charge(struct ib_rdmacg_object *object,
-			 struct ib_device *device, enum rdmacg_resource_type type);
-void ib_rdmacg_uncharge(struct ib_rdmacg_object *object,
-			struct ib_device *device, enum rdmacg_resource_type type);
-#else
-#define ib_rdmacg_try_charge(...) 0
-#define ib_rdmacg_uncharge(...)
-#endif
-
 /* Pins memory of, and charges the limits of, the current task. */
 int pindown_mr_register(struct pindown_mr *mr, struct ib_pd *pd,
 			const struct pindown_range *range)
