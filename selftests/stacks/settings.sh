@@ -1,0 +1,45 @@
+# shellcheck shell=bash disable=SC2034 # for the suites
+# The settings that docs/stacks.md gives. Open MPI reads OMPI_MCA_name as --mca name.
+. selftests/stacks/shim.sh
+
+ucx_cache_off=(UCX_IB_REG_METHODS=direct UCX_MEM_EVENTS=n)
+ofi_cache_off=(FI_MR_CACHE_MAX_COUNT=0 FI_MR_CACHE_MONITOR=disabled)
+mpi_hooks_off=('OMPI_MCA_memory=^patcher')
+
+# What each stack needs to run over Soft-RoCE at all, and to move large buffers without a copy.
+ucx=('UCX_TLS=rc_verbs,ud_verbs,self' UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1 UCX_RNDV_THRESH=16k
+	UCX_UD_VERBS_ETH_DGID_CHECK=n)
+ofi=('FI_PROVIDER=verbs,ofi_rxm' "FI_VERBS_IFACE=$(cat /sys/class/infiniband/rxe0/parent)"
+	FI_UNIVERSE_SIZE=2 FI_OFI_RXM_MSG_RX_SIZE=32 FI_OFI_RXM_MSG_TX_SIZE=32)
+mpi_ucx=("${ucx[@]}" OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any)
+mpi_ofi=("${ofi[@]}" OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include=verbs)
+
+launch=(--oversubscribe --mca plm isolated)
+kib=256 rounds=24
+
+# exchange ucx|ofi none|own|pindown: runs mpi-exchange with that cache, and logs to $work/log.
+exchange() {
+	local -n transport=mpi_$1 cache_off=$1_cache_off
+	local settings=("${transport[@]}") setting exports=() status=0
+	[ "$2" = own ] || settings+=("${cache_off[@]}" "${mpi_hooks_off[@]}")
+	[ "$2" != pindown ] || settings+=("${shim[@]}")
+	for setting in "${settings[@]}"; do exports+=(-x "$setting"); done
+	timeout 150 mpirun --allow-run-as-root -n 2 "${launch[@]}" --mca btl self --mca osc ^ucx \
+		"${exports[@]}" "$PWD/build/selftests/mpi-exchange" "$kib" "$rounds" >"$work/log" 2>&1 || status=1
+	cat "$work/log"
+	[ "$status$(grep -c '^exchange: .* wrong=0 ' "$work/log")" = 02 ]
+}
+
+# On each rank: no hooks, no hit on a fresh buffer, and hits on 95% of the reused ones.
+hits_without_hooks() {
+	local rank counts hits reused fresh
+	exchange "$1" pindown || return
+	while read -r rank; do
+		counts=$(grep "^pindown: pid=$(field pid <<<"$rank") " "$work/log") || return
+		hits=$(field hits <<<"$counts") reused=$(field reused <<<"$rank") fresh=$(field fresh <<<"$rank")
+		[ "$(field hooks <<<"$rank")" = 0 ] && [ "$(field misses <<<"$counts")" -ge "$fresh" ] &&
+			[ $((100 * hits)) -ge $((95 * reused)) ] || return
+	done < <(grep '^exchange:' "$work/log")
+}
+
+show_counts() { grep -E '^(exchange|pindown):' "$work/log" | sed 's/^/# /'; }
