@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Two MPI ranks swap large buffers, and free and reallocate some as they go. It knows nothing of
-// pindown. usage: mpi-exchange KIB ROUNDS
+// pindown. usage: mpi-exchange KIB ROUNDS malloc|apart
 #include <dlfcn.h>
 #include <malloc.h>
 #include <mpi.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,12 +14,48 @@
 #include <cstring>
 #include <fstream>
 #include <numeric>
-#include <vector>
+#include <optional>
+#include <span>
+#include <string_view>
 
 namespace {
 
+// From malloc, whose mappings merge with their neighbours, or mapped apart, between guard pages.
+class Buffer {
+public:
+    Buffer(size_t size, bool apart) : size_(size), apart_(apart) {
+        data_ = apart
+                    ? mmap(nullptr, size + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                    : std::malloc(size);
+        if (data_ == nullptr || data_ == MAP_FAILED ||
+            (apart && mprotect(words().data(), size, PROT_READ | PROT_WRITE) != 0))
+            MPI_Abort(MPI_COMM_WORLD, ENOMEM);
+        std::memset(words().data(), 0, size);
+    }
+    Buffer(const Buffer &) = delete;
+
+    ~Buffer() {
+        if (apart_)
+            munmap(data_, size_ + 2 * guard);
+        else
+            std::free(data_);
+    }
+
+    [[nodiscard]] std::span<uint64_t> words() const {
+        return {static_cast<uint64_t *>(data_) + (apart_ ? guard / sizeof(uint64_t) : 0),
+                size_ / sizeof(uint64_t)};
+    }
+
+private:
+    static constexpr size_t guard = 4096;
+    void *data_;
+    size_t size_;
+    bool apart_;
+};
+
 struct Pair {
-    std::vector<uint64_t> out, in;
+    Pair(size_t size, bool apart) : out(size, apart), in(size, apart) {}
+    Buffer out, in;
 };
 
 // Memory hooks overwrite the first instructions of munmap, so those differ from libc's file.
@@ -37,14 +74,15 @@ bool munmap_is_patched() {
 uint64_t first_word(uint64_t message, int rank) { return (2 * message + rank + 1) << 32; }
 
 bool swap_and_check(Pair &pair, uint64_t message, int rank, double &seconds) {
-    const int peer = 1 - rank, words = static_cast<int>(pair.out.size());
-    std::iota(pair.out.begin(), pair.out.end(), first_word(message, rank));
+    const auto out = pair.out.words(), in = pair.in.words();
+    const int peer = 1 - rank, words = static_cast<int>(out.size());
+    std::iota(out.begin(), out.end(), first_word(message, rank));
     const double start = MPI_Wtime();
-    MPI_Sendrecv(pair.out.data(), words, MPI_UINT64_T, peer, 0, pair.in.data(), words, MPI_UINT64_T,
-                 peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(out.data(), words, MPI_UINT64_T, peer, 0, in.data(), words, MPI_UINT64_T, peer, 0,
+                 MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     seconds += MPI_Wtime() - start;
     uint64_t expected = first_word(message, peer), difference = 0;
-    for (const uint64_t word : pair.in)
+    for (const uint64_t word : in)
         difference |= word ^ expected++;
     return difference == 0;
 }
@@ -52,10 +90,12 @@ bool swap_and_check(Pair &pair, uint64_t message, int rank, double &seconds) {
 } // namespace
 
 int main(int argc, char **argv) {
-    const long kib = argc == 3 ? std::strtol(argv[1], nullptr, 10) : 0;
-    const long rounds = argc == 3 ? std::strtol(argv[2], nullptr, 10) : 0;
-    if (kib < 128 || kib > 1 << 20 || rounds < 1) {
-        std::fputs("usage: mpi-exchange KIB ROUNDS, with KIB from 128 to 1048576\n", stderr);
+    const long kib = argc == 4 ? std::strtol(argv[1], nullptr, 10) : 0;
+    const long rounds = argc == 4 ? std::strtol(argv[2], nullptr, 10) : 0;
+    const std::string_view layout = argc == 4 ? argv[3] : "";
+    if ((layout != "malloc" && layout != "apart") || kib < 128 || kib > 1 << 20 || rounds < 1) {
+        std::fputs("usage: mpi-exchange KIB ROUNDS malloc|apart, with KIB from 128 to 1048576\n",
+                   stderr);
         return 2;
     }
     // With a fixed threshold glibc unmaps a large buffer on every free, not just on the first.
@@ -71,19 +111,18 @@ int main(int argc, char **argv) {
     }
     MPI_Barrier(MPI_COMM_WORLD); // connects, outside the timed part
 
-    const size_t words = kib * 1024 / sizeof(uint64_t);
-    std::array<Pair, 4> pairs;
+    std::array<std::optional<Pair>, 4> pairs;
     unsigned fresh = 0, reused = 0, wrong = 0;
     uint64_t message = 0;
     double seconds = 0;
     for (long round = 0; round < rounds; round++) {
-        for (Pair &pair : pairs) {
-            (pair.out.empty() ? fresh : reused) += 2;
-            pair.out.resize(words);
-            pair.in.resize(words);
-            wrong += swap_and_check(pair, message++, rank, seconds) ? 0 : 1;
+        for (auto &pair : pairs) {
+            (pair ? reused : fresh) += 2;
+            if (!pair)
+                pair.emplace(kib * 1024, layout == "apart");
+            wrong += swap_and_check(*pair, message++, rank, seconds) ? 0 : 1;
         }
-        pairs.at(round % pairs.size()) = {};
+        pairs.at(round % pairs.size()).reset();
     }
 
     std::array<char, 64> host{};
