@@ -137,6 +137,7 @@ struct pindown_cache {
 
 	struct xarray pages;		/* of the shared table, by file offset */
 	struct pindown_header *header;
+	u32 backed;			/* the slots up to this have pages */
 	struct pindown_account *accounts[PINDOWN_NR_SCOPES];
 	unsigned long passed_over;	/* under pindown_caches_lock */
 

@@ -64,7 +64,7 @@ void pindown_table_free(struct pindown_cache *cache)
 int pindown_table_place(struct pindown_entry *entry)
 {
 	struct pindown_cache *cache = entry->cache;
-	u32 id = min(READ_ONCE(cache->header->nr_slots), entry->id);
+	u32 id = min(READ_ONCE(cache->backed), entry->id);
 
 	for (; id <= entry->id; id++) {
 		entry->slot = element(cache, PINDOWN_MMAP_SLOTS, id);
@@ -72,6 +72,9 @@ int pindown_table_place(struct pindown_entry *entry)
 		if (!entry->slot || !entry->word)
 			return -ENOMEM;
 	}
+	/* A racing caller may put a lower value back, which is true as well. */
+	if (entry->id > READ_ONCE(cache->backed))
+		WRITE_ONCE(cache->backed, entry->id);
 	return 0;
 }
 
