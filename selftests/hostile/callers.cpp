@@ -201,6 +201,7 @@ BOOST_AUTO_TEST_CASE(sigkill_in_mid_registration) {
 }
 
 BOOST_AUTO_TEST_CASE(detach_in_mid_registration) {
+    size_t pinned = pinned_bytes();
     for (useconds_t round = 0; round < 8; round++) {
         RawCache cache(device.pd());
         int error = 0;
@@ -209,7 +210,7 @@ BOOST_AUTO_TEST_CASE(detach_in_mid_registration) {
         BOOST_TEST(attempt(cache.fd, PINDOWN_IOC_DETACH, pindown_ioc_detach{}) == 0);
         registrar.join();
         BOOST_TEST(error == ENODEV);
-        BOOST_TEST(device_mrs() == mrs);
+        BOOST_TEST(pinned_bytes() == pinned);
     }
 }
 
@@ -274,48 +275,37 @@ BOOST_AUTO_TEST_CASE(an_unpinned_offer_costs_others_nothing) {
 }
 
 BOOST_AUTO_TEST_CASE(kernel_memory_is_charged_and_bounded) {
-    constexpr uint32_t enough = 2000;
+    constexpr size_t least_per_entry = 200; // a slot, a word and an interval notifier
     const std::string group = "/sys/fs/cgroup/pindown-hostile";
     bool had_memory =
         read_file("/sys/fs/cgroup/cgroup.subtree_control").find("memory") != std::string::npos;
     write_file("/sys/fs/cgroup/cgroup.subtree_control", "+memory");
     BOOST_REQUIRE(mkdir(group.c_str(), 0755) == 0);
 
-    // Pending entries pin nothing, so RLIMIT_MEMLOCK does not stand in their way.
-    auto hoard = [&] {
-        Checks check;
+    // Tracked entries pin nothing, so RLIMIT_MEMLOCK does not stand in their way.
+    auto hoard = [&](size_t entries) {
         write_file(group + "/cgroup.procs", "0");
         become(nobody);
         Device own;
         RawCache cache(own.pd(), PINDOWN_ATTACH_TRACK);
         auto charge = [&] { return std::stoul(read_file(group + "/memory.current")); };
         uint64_t start = iova_of(buffer.data()), before = charge();
-        for (uint32_t count = 0; count < enough; count++)
-            check(attempt(cache.fd, PINDOWN_IOC_ACQUIRE,
-                          pindown_ioc_acquire{0, 0, start, 1 + count, start, remote_access, 0}) ==
-                  0);
-        // A slot, a word and an interval notifier make over 200 bytes.
-        check(charge() > before + uint64_t{200} * enough);
-        return check.first_failure != 0 ? 1 : 0;
+        for (size_t count = 0; count < entries; count++) {
+            pindown_ioc_acquire offer{
+                0, 0, start + count % page, 1 + count / page, start + count % page, remote_access,
+                0};
+            if (int error = call(cache.fd, PINDOWN_IOC_ACQUIRE, offer))
+                return error;
+            attempt(cache.fd, PINDOWN_IOC_COMMIT, pindown_ioc_commit{0, offer.slot, 1, 1, 1});
+        }
+        return charge() > before + entries * least_per_entry ? 0 : 1;
     };
-    BOOST_TEST(in_child(hoard) == 0);
+    BOOST_TEST(in_child([&] { return hoard(2000); }) == 0);
 
     // With no end to its appetite, the caller meets a refusal or its own cgroup's OOM killer.
-    write_file(group + "/memory.max", "6M");
-    int status = in_child([&] {
-        write_file(group + "/cgroup.procs", "0");
-        become(nobody);
-        Device own;
-        RawCache cache(own.pd(), PINDOWN_ATTACH_TRACK);
-        uint64_t start = iova_of(buffer.data());
-        for (size_t count = 0; count < 6 * MiB / 200; count++)
-            if (int error = attempt(
-                    cache.fd, PINDOWN_IOC_ACQUIRE,
-                    pindown_ioc_acquire{0, 0, start, 1, start + count * page, remote_access, 0}))
-                return error;
-        return 0;
-    });
-    BOOST_TEST((status == ENOMEM || status == ENOSPC || status == 128 + SIGKILL), status);
+    write_file(group + "/memory.max", "2M");
+    int status = in_child([&] { return hoard(2 * MiB / least_per_entry); });
+    BOOST_TEST((status == ENOMEM || status == 128 + SIGKILL), "status " << status);
 
     BOOST_TEST(eventually([&] { return rmdir(group.c_str()) == 0; }));
     if (!had_memory)
