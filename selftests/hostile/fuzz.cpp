@@ -197,9 +197,9 @@ int fuzz(uint32_t victim, Tally &tally) {
     for (uint64_t round = setting("PINDOWN_FUZZ_ROUNDS", 8); round > 0; round--) {
         Buffer arena(arena_pages * page);
         RawCache cache(device.pd(), round % 2 ? PINDOWN_ATTACH_TRACK : 0);
-        std::vector<std::jthread> threads;
-        for (int thread = 0; thread < 3; thread++)
-            threads.emplace_back([&, thread, seed = seeds()] {
+        std::array<std::jthread, 3> threads;
+        for (size_t thread = 0; thread < threads.size(); thread++)
+            threads[thread] = std::jthread([&, thread, seed = seeds()] {
                 Fuzzer fuzzer(cache, arena, attach, victim, tally, seed);
                 for (int step = 0; step < 500; step++) {
                     fuzzer.step();
@@ -221,8 +221,6 @@ BOOST_AUTO_TEST_CASE(fuzzing_harms_only_the_fuzzer) {
     Buffer buffer(page);
     uint32_t slot = 0;
     BOOST_REQUIRE(victim.acquire(buffer.data(), page, remote_access, slot) == 0);
-    victim.release(slot);
-    Setting never_idle = module_parameter("idle_ms", "0");
 
     auto node_use = [&] {
         pindown_ioc_node node{};
