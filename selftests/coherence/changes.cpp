@@ -41,8 +41,13 @@ bool fresh(std::byte *at, size_t size) {
 }
 bool advise(Cell &c, int advice) { return madvise(c.base, c.size, advice) == 0; }
 bool protect(Cell &c, int prot) { return mprotect(c.base, c.size, prot) == 0; }
+
+// In another process. _Fork() runs no handler, so a cache cannot pass by flushing itself.
 bool elsewhere(const std::function<bool()> &body) {
-    return in_child([&] { return body() ? 0 : 1; }) == 0;
+    pid_t child = _Fork();
+    if (child == 0)
+        _exit(body() ? 0 : 1);
+    return wait_for(child) == 0;
 }
 
 // A pin defeats the first attempt to move a page. That attempt kills the entry, so a later one
@@ -348,10 +353,10 @@ std::vector<Change> changes() {
 
         {"fork, the child writes",
          [](Cell &c) {
-             return elsewhere([&] {
-                 fill(c.window(), 2);
-                 return true;
-             });
+             return in_child([&] {
+                        fill(c.window(), 2);
+                        return 0;
+                    }) == 0;
          }},
         {"fork, the parent writes",
          [](Cell &c) {

@@ -27,7 +27,7 @@ constexpr std::array<unsigned, 2> all_rights{0, remote_access};
 
 class Oracle {
 public:
-    Oracle() = default;
+    explicit Oracle(bool hugetlb) : subject_(open_subject(device_.pd(), hugetlb)) {}
     Oracle(const Oracle &) = delete;
     ~Oracle() { close(bounce_); }
 
@@ -86,7 +86,7 @@ private:
 
     Device device_;
     Loopback loop_{device_.pd()};
-    std::unique_ptr<Subject> subject_ = open_subject(device_.pd());
+    std::unique_ptr<Subject> subject_;
     int bounce_ = memfd_create("bounce", MFD_CLOEXEC);
     uint64_t seed_ = 100;
 };
@@ -144,7 +144,7 @@ void run_column(const Kind &kind, const std::vector<Change> &rows, std::span<Ver
     alignas(page) std::array<std::byte, 160 * small_size> reserve;
     std::span<std::byte> stack = reserve;
 
-    Oracle oracle;
+    Oracle oracle(std::string_view(kind.name).ends_with("hugetlb"));
     for (size_t row = 0; row < rows.size(); row++) {
         Verdict worst = hit;
         for (unsigned access : all_rights) {

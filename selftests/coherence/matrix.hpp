@@ -24,7 +24,7 @@ public:
 };
 
 // Each program that runs the matrix defines these.
-std::unique_ptr<Subject> open_subject(ibv_pd *pd);
+std::unique_ptr<Subject> open_subject(ibv_pd *pd, bool hugetlb);
 extern const bool subject_is_pindown; // another cache's results are reported, not judged
 
 constexpr size_t huge_page = 2 * MiB, small_size = 8 * page;

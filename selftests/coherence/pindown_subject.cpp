@@ -7,15 +7,16 @@
 namespace pindown::test {
 namespace {
 
-pindown_options options() {
+// A cache that takes hugetlb memory is flushed at each fork, so the other kinds go without.
+pindown_options options(bool hugetlb) {
     pindown_options options = default_options();
-    options.flags |= PINDOWN_REQUIRED | PINDOWN_HUGETLB;
+    options.flags |= PINDOWN_REQUIRED | (hugetlb ? PINDOWN_HUGETLB : 0);
     return options;
 }
 
 class Pindown : public Subject {
 public:
-    explicit Pindown(ibv_pd *pd) : cache_(pd, options()) {}
+    Pindown(ibv_pd *pd, bool hugetlb) : cache_(pd, options(hugetlb)) {}
 
     int acquire(std::span<std::byte> bytes, unsigned access, Keys &keys) override {
         int error = pindown_acquire(cache_.get(), bytes.data(), bytes.size(), access, &lease_);
@@ -33,6 +34,8 @@ private:
 } // namespace
 
 const bool subject_is_pindown = true;
-std::unique_ptr<Subject> open_subject(ibv_pd *pd) { return std::make_unique<Pindown>(pd); }
+std::unique_ptr<Subject> open_subject(ibv_pd *pd, bool hugetlb) {
+    return std::make_unique<Pindown>(pd, hugetlb);
+}
 
 } // namespace pindown::test

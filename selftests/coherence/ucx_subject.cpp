@@ -77,6 +77,6 @@ private:
 } // namespace
 
 const bool subject_is_pindown = false;
-std::unique_ptr<Subject> open_subject(ibv_pd *pd) { return std::make_unique<Ucx>(pd); }
+std::unique_ptr<Subject> open_subject(ibv_pd *pd, bool) { return std::make_unique<Ucx>(pd); }
 
 } // namespace pindown::test

@@ -78,7 +78,7 @@ public:
     void run(uint64_t operations) {
         for (uint64_t done = 0; done < operations; done++) {
             size_t roll = below(10000);
-            if (roll < 1)
+            if (roll < 2)
                 fork_and_write();
             else if (roll < 6)
                 flush();
