@@ -79,12 +79,13 @@ static bool cacheable(const struct pindown_cache *cache,
 
 /*
  * userfaultfd protects single pages, and some kernels always pin for writing,
- * which a read-only shared mapping refuses.
+ * which a read-only shared or hugetlb mapping refuses.
  */
-static bool only_pinning_can_tell(const struct vm_area_struct *vma)
+static bool only_pinning_can_tell(struct vm_area_struct *vma)
 {
 	return (vma->vm_flags & VM_UFFD_WP) ||
-	       (vma->vm_flags & (VM_MAYSHARE | VM_WRITE)) == VM_MAYSHARE;
+	       (!(vma->vm_flags & VM_WRITE) &&
+		((vma->vm_flags & VM_MAYSHARE) || is_vm_hugetlb_page(vma)));
 }
 
 /*
