@@ -80,3 +80,4 @@ check-packages:
 	selftests/packaging/deb
 	selftests/packaging/rpm
 	selftests/packaging/kernels
+	tools/vm --kernel oldest -- selftests/tool/commands

@@ -5,8 +5,6 @@
 PATH=$PWD/build/bin:$PWD/build/selftests:$PATH
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-# VM='tools/vm --kvm' makes the guests of these suites faster.
-read -ra vm <<<"${VM:-tools/vm}"
 odd_name=$'a"b\\\n\e[2J\xff\xc2\x9b\xc3\xa9'
 
 # gives STATUS PATTERN COMMAND...: the pattern is matched against both outputs, as one string.
