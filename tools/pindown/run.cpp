@@ -17,11 +17,12 @@ namespace {
 namespace fs = std::filesystem;
 
 // What turns off the registration caches and memory hooks of the known stacks.
-constexpr std::array<std::pair<const char *, const char *>, 4> preset{{
+constexpr std::array<std::pair<const char *, const char *>, 5> preset{{
     {"UCX_IB_REG_METHODS", "direct"},
     {"UCX_MEM_EVENTS", "n"},
     {"FI_MR_CACHE_MAX_COUNT", "0"},
     {"FI_MR_CACHE_MONITOR", "disabled"},
+    {"OMPI_MCA_memory", "^patcher"},
 }};
 
 // At the end, since sanitizers and allocators must stay first.
