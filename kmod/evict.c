@@ -136,8 +136,8 @@ static unsigned long evict_in_scope(struct pindown_cache *cache,
 	unsigned long id, bytes = 0;
 
 	/* The usual case needs no search, and no lock that others share. */
-	if (pindown_used(cache, PINDOWN_CACHE, unit) >=
-	    pindown_used(cache, scope, unit) / 2)
+	if (2 * pindown_used(cache, PINDOWN_CACHE, unit) >=
+	    pindown_used(cache, scope, unit))
 		bytes = pindown_evict_one(cache, NUMA_NO_NODE, PINDOWN_CAUSE_LIMIT);
 	if (bytes || scope == PINDOWN_CACHE)
 		return bytes;

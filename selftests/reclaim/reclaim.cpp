@@ -168,6 +168,8 @@ BOOST_FIXTURE_TEST_SUITE(reclaim, Guest)
 
 BOOST_AUTO_TEST_CASE(a_stopped_process_gives_its_pins_to_the_node) {
     long kills = vmstat("oom_kill");
+    // Or the pressure would begin while the sleeper is still filling its cache.
+    write_file("/proc/sys/vm/drop_caches", "3");
     Stopped sleeper([] { return sleep_on(node_memory() * 6 / 10); });
     BOOST_TEST(squeeze(
                    sleeper, [] { return lock_memory(node_memory() * 7 / 10); }, before, after) ==
