@@ -126,12 +126,13 @@ int pindown_flush(struct pindown_cache *cache);
 
 /*
  * Call this when something that pins memory or makes an RDMA object fails with error. If idle
- * entries may be the cause it flushes every cache of the process; nonzero means that one more try is
- * worth making.
+ * entries may be the cause it flushes every cache of the process; nonzero means that one more try
+ * is worth making.
  */
 int pindown_make_room(int error);
 
-/* Names the limit behind such a failure to pin length bytes, or returns null if none explains it. */
+/* Names the limit behind such a failure to pin length bytes, or returns null if none explains it.
+ */
 const char *pindown_limit_hit(int error, size_t length);
 
 /* Kills the entries that overlap a range. Holders keep their keys until they release them. */
