@@ -13,6 +13,8 @@
 #define CREATE_TRACE_POINTS
 #include "trace.h"
 
+#define REAPS_PER_MISS 16
+
 struct workqueue_struct *pindown_wq;
 struct kmem_cache *pindown_entry_slab;
 
@@ -206,13 +208,13 @@ static void retire(struct pindown_entry *entry)
 	spin_unlock(&cache->lock);
 }
 
-static void reap_and_unlock(struct pindown_cache *cache)
+static void reap_and_unlock(struct pindown_cache *cache, unsigned long most)
 {
 	/* If a driver allocates, the shrinker must not wait for this task. */
 	unsigned int saved = memalloc_nofs_save();
 	struct pindown_entry *entry;
 
-	while ((entry = take_first(cache, &cache->doomed))) {
+	while (most-- && (entry = take_first(cache, &cache->doomed))) {
 		pindown_mr_deregister(&entry->mr);
 		mmu_interval_notifier_remove(&entry->notifier);
 		if (entry->cookie)
@@ -229,14 +231,14 @@ static void reap_and_unlock(struct pindown_cache *cache)
 void pindown_reap(struct pindown_cache *cache)
 {
 	mutex_lock(&cache->reap_lock);
-	reap_and_unlock(cache);
+	reap_and_unlock(cache, ULONG_MAX);
 }
 
-/* Save the worker its trouble, but do not wait for it. */
+/* Save the worker its trouble, but neither wait for it nor take its backlog. */
 void pindown_try_reap(struct pindown_cache *cache)
 {
 	if (!list_empty(&cache->doomed) && mutex_trylock(&cache->reap_lock))
-		reap_and_unlock(cache);
+		reap_and_unlock(cache, REAPS_PER_MISS);
 }
 
 void pindown_reap_work(struct work_struct *work)
