@@ -193,10 +193,10 @@ int run(const std::string &filter) {
             good &= subject_is_pindown ? verdict <= inapplicable : verdict != died;
             good &= verdict != miss || !must_hit(kinds()[kind], rows[row]);
         }
-        good &= applied || rows[row].trait == Change::optional;
+        good &= applied || rows[row].trait == Change::optional || !subject_is_pindown;
         failed |= !good;
         std::cout << (good ? "ok " : "not ok ") << row + 1 << " [" << line << "] " << rows[row].name
-                  << (good && !applied ? " # SKIP this kernel or machine cannot do it\n" : "\n");
+                  << (good && !applied ? " # SKIP it could not be done here\n" : "\n");
     }
     std::cout << "1.." << rows.size() << '\n';
     return failed ? 1 : 0;

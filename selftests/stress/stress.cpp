@@ -35,6 +35,7 @@ struct Region {
     // Changes and verdicts take the lock. Acquires do not, so that they race with changes.
     std::mutex lock;
     std::atomic<uint64_t> version = 0; // odd during a change
+    std::atomic<int> acquiring = 0;
     bool mapped = false, writable = false, shared = false;
     std::set<uint32_t> proven; // the keys that have moved the right data in this version
 };
@@ -119,7 +120,9 @@ private:
         held.region = &region;
         held.access = std::array{0U, local_access, remote_access}[below(3)];
         world_.registering = index;
+        region.acquiring++;
         int error = try_acquire(held);
+        region.acquiring--;
 
         std::scoped_lock guard(region.lock);
         if (held.version != region.version) {
@@ -191,8 +194,21 @@ private:
         region.proven.clear();
         apply_change(region);
         if (region.mapped && region.writable)
+            ambush(region);
+        if (region.mapped && region.writable)
             fill({region.data + page - 32, 64}, random_());
         region.version++;
+    }
+
+    // The next acquire of a changed region registers. Change it again while that goes on.
+    void ambush(Region &region) {
+        for (int turn = 0; turn < 50 && region.acquiring == 0; turn++)
+            sched_yield();
+        if (region.acquiring == 0)
+            return;
+        for (size_t pause = below(size_t{1} << below(10)); pause > 0; pause--)
+            getppid();
+        map(region.data, region_size, region.shared ? MAP_SHARED : MAP_PRIVATE);
     }
 
     void apply_change(Region &region) {
