@@ -50,6 +50,7 @@ public:
     virtual void reap(Range) {}
 
     virtual uint64_t registrations() = 0;
+    virtual uint64_t evictions() { return 0; }
     [[nodiscard]] virtual bool caches() const { return true; }
 };
 

@@ -122,6 +122,7 @@ public:
     void flush() override { cache_.flush(); }
     void reap(Range range) override { cache_.invalidate(range.addr, range.length); }
     uint64_t registrations() override { return cache_.stats().registrations; }
+    uint64_t evictions() override { return cache_.stats().evictions; }
 
 private:
     static pindown_options options(const Settings &settings) {

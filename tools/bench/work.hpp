@@ -19,7 +19,7 @@ struct Case {
 };
 
 // One value for each of the work's metrics.
-using Sample = std::array<double, 5>;
+using Sample = std::array<double, 7>;
 
 // A case, set up for one subject.
 class Trial {

@@ -315,6 +315,8 @@ public:
     }
 
     Sample sample() override {
+        // So that one burst of the kernel's own work cannot cover most of the samples.
+        std::this_thread::sleep_for(std::chrono::milliseconds(170));
         std::vector<Range> gaps;
         std::ranges::sample(buffers_.all(), std::back_inserter(gaps), batch, random_);
         for (Range &gap : gaps)
@@ -322,10 +324,13 @@ public:
 
         populate(gaps);
         std::vector<Held> held(batch);
-        double miss = time_each(batch, [&] {
+        double miss = 0;
+        auto misses = [&] {
             for (size_t i = 0; i < batch; i++)
                 held[i] = subject_->acquire(gaps[i]);
-        });
+        };
+        double miss_cpu = time_each(
+            batch, [&] { miss = time_each(batch, misses); }, CLOCK_THREAD_CPUTIME_ID);
         double invalidation = time_each(batch, [&] {
             for (size_t i = 0; i < batch; i++) {
                 subject_->release(held[i]);
@@ -333,7 +338,13 @@ public:
             }
             subject_->reap(gaps[0]);
         });
-        return {miss, invalidation, time_unmaps(gaps), time_unmaps(apart_.all()), kernel_bytes_};
+        return {miss,
+                miss_cpu,
+                invalidation,
+                time_unmaps(gaps),
+                time_unmaps(apart_.all()),
+                kernel_bytes_,
+                static_cast<double>(subject_->evictions())};
     }
 
 private:
@@ -410,7 +421,8 @@ const std::vector<Work> &works() {
          prepare<Stall>},
         {"scale", "one page among many entries",
          Axis::entries,
-         {"miss_ns", "invalidation_ns", "munmap_between_ns", "munmap_apart_ns", "kernel_bytes"},
+         {"miss_ns", "miss_cpu_ns", "invalidation_ns", "munmap_between_ns", "munmap_apart_ns",
+          "kernel_bytes", "evictions"},
          {"verbs", "library"}, prepare<Scale>},
         {"start", "run /bin/true",
          Axis::none, {"ns"}, {"verbs", "shim"}, prepare<Start>},
