@@ -65,6 +65,8 @@ struct Rig {
 
 } // namespace
 
+// NOLINTBEGIN(bugprone-suspicious-semicolon): the harness's assertions end in an empty loop
+
 TEST(a_miss_publishes_a_slot_whose_key_moves_data) {
     Rig rig;
     ASSERT_EQ(0, rig.acquire());
@@ -272,5 +274,7 @@ TEST(fdinfo_and_tracepoints_tell_what_happened) {
         EXPECT_EQ(0, system(grep.c_str()));
     }
 }
+
+// NOLINTEND(bugprone-suspicious-semicolon)
 
 TEST_HARNESS_MAIN
