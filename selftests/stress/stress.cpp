@@ -79,11 +79,11 @@ public:
     void run(uint64_t operations) {
         for (uint64_t done = 0; done < operations; done++) {
             size_t roll = below(10000);
-            if (roll < 2)
+            if (roll < 5)
                 fork_and_write();
-            else if (roll < 6)
+            else if (roll < 10)
                 flush();
-            else if (roll < 106)
+            else if (roll < 110)
                 change();
             else if (Held &held = held_[below(held_.size())]; held.lease.token != 0)
                 release(held);
