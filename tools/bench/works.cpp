@@ -295,6 +295,10 @@ public:
         auto entries = buffers_.all().first(point.entries);
         for (Range range : entries)
             *range.addr = std::byte{1};
+        // Cutting a mapping that covers a whole 2 MiB block kills every entry in the block. These
+        // holes keep the samples from doing that, so that the entries stay as many as is claimed.
+        for (size_t i = 0; i < buffers_.all().size(); i += 64)
+            unmap({buffers_.all()[i].addr + page, page});
         held_.reserve(entries.size());
         // Let the last case's memory be freed, and the per-CPU counts be folded in.
         std::this_thread::sleep_for(std::chrono::milliseconds(1500));
