@@ -50,6 +50,7 @@ struct pindown_loan {
 	struct pindown_cache *cache;
 	atomic_long_t bytes;
 	atomic_long_t recalled;		/* bytes that the shrinker wants back */
+	atomic_long_t returning;	/* evicted for it, and not yet unpinned */
 };
 
 /* A huge page that entries pin in part. It is charged whole, and once. */

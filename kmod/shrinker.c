@@ -9,7 +9,8 @@
 #include <linux/memcontrol.h>
 #include <linux/sched/mm.h>
 
-#define RECALL_WAIT (HZ / 20)
+#define RECALL_WAIT (HZ / 20)	/* in each round of reclaim */
+#define RECALL_STUCK (5 * HZ)	/* after this, nobody waits for the workers */
 
 static struct shrinker *shrinker;
 static struct list_lru loans;
@@ -17,6 +18,7 @@ static bool loans_ready;
 static struct kmem_cache *loan_slab;
 
 static atomic_t recalls_running;
+static unsigned long last_progress;	/* jiffies */
 static atomic_long_t bytes_returned;
 static DECLARE_WAIT_QUEUE_HEAD(recalls_done);
 
@@ -93,10 +95,12 @@ void pindown_recall_work(struct work_struct *work)
 			bytes = pindown_evict_one(cache, nid, PINDOWN_CAUSE_PRESSURE);
 			if (!bytes)
 				break;
-			atomic_long_add(bytes, &bytes_returned);
+			atomic_long_add(bytes, &loan->returning);
 		}
+		pindown_reap(cache);
+		atomic_long_add(atomic_long_xchg(&loan->returning, 0), &bytes_returned);
 	}
-	pindown_reap(cache);
+	WRITE_ONCE(last_progress, jiffies);
 	if (atomic_dec_and_test(&recalls_running))
 		wake_up_all(&recalls_done);
 }
@@ -105,7 +109,8 @@ static PINDOWN_LRU_WALKER(count_loan)
 {
 	struct pindown_loan *loan = list_entry(item, struct pindown_loan, link);
 
-	*(unsigned long *)arg += atomic_long_read(&loan->bytes) >> PAGE_SHIFT;
+	*(unsigned long *)arg += (atomic_long_read(&loan->bytes) +
+				  atomic_long_read(&loan->returning)) >> PAGE_SHIFT;
 	return LRU_SKIP;
 }
 
@@ -143,7 +148,8 @@ static PINDOWN_LRU_WALKER(recall_loan)
 	if (bytes) {
 		atomic_long_add(DIV_ROUND_UP(bytes * recall->wanted, recall->total),
 				&loan->recalled);
-		atomic_inc(&recalls_running);
+		if (atomic_inc_return(&recalls_running) == 1)
+			WRITE_ONCE(last_progress, jiffies);
 		if (!queue_work(pindown_wq, &loan->cache->recall_work) &&
 		    atomic_dec_and_test(&recalls_running))
 			wake_up_all(&recalls_done);
@@ -153,12 +159,12 @@ static PINDOWN_LRU_WALKER(recall_loan)
 
 /*
  * Unpinning frees no page by itself, so this waits for it: reclaim's next round
- * can then swap the pages. Deregistering takes page locks, which a caller
- * without __GFP_FS may hold, and a worker that is late already may be stuck.
+ * can then swap the pages. A large entry takes several rounds, and each must
+ * wait, or reclaim runs out of retries first. But deregistering takes page
+ * locks, which a caller without __GFP_FS may hold.
  */
 static unsigned long scan_pages(struct shrinker *unused, struct shrink_control *sc)
 {
-	bool wait = (sc->gfp_mask & __GFP_FS) && !atomic_read(&recalls_running);
 	long before = atomic_long_read(&bytes_returned);
 	struct recall recall = { .wanted = sc->nr_to_scan };
 
@@ -167,9 +173,12 @@ static unsigned long scan_pages(struct shrinker *unused, struct shrink_control *
 		return SHRINK_STOP;
 	walk_loans(sc, recall_loan, &recall);
 
-	if (!wait || !wait_event_timeout(recalls_done,
-					 !atomic_read(&recalls_running), RECALL_WAIT))
+	if (!(sc->gfp_mask & __GFP_FS) ||
+	    time_after(jiffies, READ_ONCE(last_progress) + RECALL_STUCK))
 		return 0;
+	if (!wait_event_timeout(recalls_done, !atomic_read(&recalls_running),
+				RECALL_WAIT))
+		return SHRINK_STOP;
 	return (atomic_long_read(&bytes_returned) - before) >> PAGE_SHIFT ?:
 	       SHRINK_STOP;
 }
