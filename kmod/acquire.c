@@ -84,6 +84,8 @@ static bool recheck(struct pindown_entry *entry, const struct pindown_range *wan
 	struct pindown_cache *cache = entry->cache;
 
 	cache->counters.rechecks++;
+	if (pindown_split_in_doubt(entry))
+		return false;
 	if (pindown_check_mappings(cache, &entry->range, true))
 		return !pindown_check_mappings(cache, want, true);
 	entry->recheck = false;

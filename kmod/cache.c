@@ -137,6 +137,7 @@ static void free_cache(struct kref *ref)
 	struct pindown_cache *cache = container_of(ref, struct pindown_cache, ref);
 	u64 cookie;
 
+	pindown_split_free(cache);
 	while (!pindown_collect(cache, &cookie))
 		cond_resched();
 	xa_destroy(&cache->entries);
@@ -239,7 +240,7 @@ struct pindown_cache *pindown_attach(const struct pindown_ioc_attach *cmd)
 	cache = new_cache(cmd);
 	if (!cache)
 		return ERR_PTR(-ENOMEM);
-	err = pindown_table_init(cache);
+	err = pindown_table_init(cache) ?: pindown_split_init(cache);
 	if (!err) {
 		mutex_lock(&pindown_caches_lock);
 		err = join_device(cache, cmd);

@@ -22,7 +22,8 @@ static bool invalidate(struct mmu_interval_notifier *notifier,
 	struct pindown_cache *cache = entry->cache;
 
 	spin_lock(&cache->lock);
-	if (leaves_pages(range->event)) {
+	if (leaves_pages(range->event) ||
+	    (entry->state == PINDOWN_LIVE && pindown_split_defer(entry, range))) {
 		/* No race for a pending entry: it is published with the flag. */
 		entry->recheck = true;
 		if (entry->state == PINDOWN_LIVE)

@@ -115,6 +115,15 @@ struct pindown_entry {
 	bool charged;			/* if not, it is never cached */
 };
 
+/* An event that may be a mere split, from its start to its end. */
+struct pindown_split {
+	struct mmu_notifier notifier;		/* hears of the end */
+	const struct mmu_notifier_range *event;	/* only compared */
+	unsigned long block;
+	struct page **pages;			/* of the block; only compared */
+	unsigned long nr_noted;
+};
+
 #define PINDOWN_GHOST_BITS 10
 
 struct pindown_cache {
@@ -147,6 +156,7 @@ struct pindown_cache {
 	struct xarray entries;		/* by slot */
 	struct rb_root_cached index;
 	struct rb_root huge_pages;
+	struct pindown_split split;
 	struct list_head probation;	/* new entries, oldest first */
 	struct list_head proven;	/* those that were used again */
 	struct list_head doomed;
@@ -247,6 +257,13 @@ void pindown_reap(struct pindown_cache *cache);
 void pindown_try_reap(struct pindown_cache *cache);
 void pindown_reap_work(struct work_struct *work);
 int pindown_collect(struct pindown_cache *cache, u64 *cookie);
+
+/* split.c */
+int pindown_split_init(struct pindown_cache *cache);
+void pindown_split_free(struct pindown_cache *cache);
+bool pindown_split_defer(struct pindown_entry *entry,
+			 const struct mmu_notifier_range *event);
+bool pindown_split_in_doubt(const struct pindown_entry *entry);
 
 /* notifier.c */
 int pindown_watch(struct pindown_entry *entry);

@@ -159,6 +159,40 @@ BOOST_AUTO_TEST_CASE(munmap_needs_no_help_from_the_library) {
     buffer.map();
 }
 
+// Linux reports both as the whole block being cleared.
+BOOST_AUTO_TEST_CASE(a_cut_in_a_large_mapping_spares_its_block_but_a_discard_does_not) {
+    constexpr size_t block_size = 2 * MiB, count = 6, each = 40 * page;
+    Buffer large(3 * block_size);
+    auto block = large.bytes().subspan(-iova_of(large.data()) % block_size, block_size);
+    auto all_move = [&] {
+        for (size_t i = 0; i < count; i++)
+            BOOST_TEST(moves(cache, block.subspan(i * each + 100, each)));
+    };
+    size_t before = pinned_bytes();
+    all_move();
+    BOOST_TEST(munmap(block.last(page).data(), page) == 0);
+    all_move();
+    BOOST_TEST(registrations() == count);
+
+    large.map();
+    all_move();
+    BOOST_TEST(madvise(block.data(), block.size(), MADV_DONTNEED) == 0);
+    BOOST_TEST(cache.stats().entries == 0U);
+    if (cache.mode() == PINDOWN_MODE_KERNEL)
+        BOOST_TEST(eventually([&] { return pinned_bytes() == before; }));
+    all_move();
+}
+
+BOOST_AUTO_TEST_CASE(a_cut_spares_only_as_many_pages_as_it_can_soon_compare) {
+    constexpr size_t count = 12;
+    Buffer large(6 * MiB);
+    auto block = large.bytes().subspan(-iova_of(large.data()) % (2 * MiB), 2 * MiB);
+    for (size_t i = 0; i < count; i++)
+        cache.acquire(block.data() + i, MiB - i, remote_access).release();
+    BOOST_TEST(munmap(block.last(page).data(), page) == 0);
+    BOOST_TEST(cache.stats().entries == 8U);
+}
+
 BOOST_AUTO_TEST_CASE(caches_open_and_close_while_a_thread_remaps) {
     size_t before = pinned_bytes();
     std::jthread remapper([&](const std::stop_token &stop) {

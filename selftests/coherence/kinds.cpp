@@ -12,7 +12,7 @@ namespace pindown::test {
 namespace {
 
 using Stack = std::span<std::byte>;
-const Memory small{}, transparent{.size = huge_page};
+const Memory small{}, block{.size = huge_page};
 const Memory hugetlb{.size = 2 * huge_page, .unit = huge_page};
 
 void require(bool good, const char *what) {
@@ -33,8 +33,8 @@ Memory map_file(Memory memory, int fd, int flags) {
     return map(memory, flags);
 }
 
-Memory advise_huge(Memory memory) {
-    require(madvise(memory.base, memory.size, MADV_HUGEPAGE) == 0, "MADV_HUGEPAGE");
+Memory advise(Memory memory, int advice) {
+    require(madvise(memory.base, memory.size, advice) == 0, "madvise");
     return memory;
 }
 
@@ -79,14 +79,15 @@ const std::vector<Kind> &kinds() {
         {"anon", [](Stack &) { return map(small, anonymous); }},
         {"heap", heap},
         {"stack", stack},
-        {"THP", [](Stack &) { return advise_huge(map(transparent, anonymous)); }},
+        {"2 MiB anon", [](Stack &) { return advise(map(block, anonymous), MADV_NOHUGEPAGE); }},
+        {"THP", [](Stack &) { return advise(map(block, anonymous), MADV_HUGEPAGE); }},
         {"hugetlb", [](Stack &) { return map(hugetlb, anonymous | MAP_HUGETLB); }},
         {"shared hugetlb",
          [](Stack &) { return map_file(hugetlb, memfd_create("m", MFD_HUGETLB), MAP_SHARED); }},
         {"memfd", [](Stack &) { return map_file(small, memfd_create("m", 0), MAP_SHARED); }},
         {"memfd THP",
          [](Stack &) {
-             return advise_huge(map_file(transparent, memfd_create("m", 0), MAP_SHARED));
+             return advise(map_file(block, memfd_create("m", 0), MAP_SHARED), MADV_HUGEPAGE);
          }},
         {"POSIX shm", posix_shm},
         {"SysV shm", sysv_shm},

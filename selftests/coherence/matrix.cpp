@@ -131,10 +131,10 @@ Verdict run_cell(Oracle &oracle, const Kind &kind, const Change &change, unsigne
     return worst;
 }
 
+// Splitting the mapping of a file's huge page unmaps it.
 bool must_hit(const Kind &kind, const Change &change) {
-    std::string_view name = kind.name;
     return subject_is_pindown && change.trait == Change::harmless && kind.cached &&
-           !name.ends_with("THP");
+           std::string_view(kind.name) != "memfd THP";
 }
 
 void run_column(const Kind &kind, const std::vector<Change> &rows, std::span<Verdict> results) {

@@ -62,7 +62,7 @@ struct Cell : Memory {
 struct Change {
     enum Trait {
         none,
-        harmless, // must cost no registration on small pages
+        harmless, // must cost no registration
         optional, // some kernels cannot do it to any memory
     };
 

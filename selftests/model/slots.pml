@@ -10,10 +10,11 @@ mtype = { FREE, PENDING, LIVE, DEAD, DOOMED };
 
 /* The address space. Only buffer 0 changes. */
 byte page[2];		/* which page is mapped */
-byte oldest[2];		/* any page before this one was gone when its munmap returned */
+byte oldest[2];		/* any page before this one is known to be gone */
 bool writable = true;	/* of buffer 0 */
 bool forbidden;		/* an mprotect to read-only has returned */
-bool invalidating;	/* between range_start and range_end, with the mmap lock held */
+bool invalidating;	/* between range_start and range_end */
+bool in_doubt;		/* and it may be a split or a discard; any other holds the mmap lock */
 
 /* The word and the slot. A key stands for the buffer and the page that its MR pinned. */
 byte holders;
@@ -28,6 +29,11 @@ bit entry_buffer;
 bool collided, registered;
 
 #define ALLOWED(buffer) (buffer == 1 || writable)
+#ifdef NO_DOUBT
+#define MAY_RECHECK (!invalidating || in_doubt)
+#else
+#define MAY_RECHECK (!invalidating)
+#endif
 
 inline doom_if_released() {
 	if
@@ -98,7 +104,7 @@ ioctl:	atomic {
 		seen_holders = 0; seen_generation = 0;
 		if
 		:: state == LIVE && entry_buffer == want && !recheck -> holders++; goto use
-		:: state == LIVE && entry_buffer == want && recheck && !invalidating && ALLOWED(want) ->
+		:: state == LIVE && entry_buffer == want && recheck && MAY_RECHECK && ALLOWED(want) ->
 			recheck = false; holders++; goto use
 		:: state == FREE -> state = PENDING; entry_buffer = want
 		:: else -> goto next		/* refused, or served by another slot */
@@ -148,6 +154,18 @@ end:	do
 	:: atomic { writable -> notify(true) }
 		writable = false;
 		atomic { invalidating = false; forbidden = true }
+	:: atomic { page[0] < 2 -> notify(true); in_doubt = true }
+		/* A thread may fault a new page in, and fill it, before the event ends. */
+		atomic { if :: page[0]++; oldest[0] = page[0] :: skip fi }
+		atomic {
+#ifndef NO_COMPARISON
+			if
+			:: state == LIVE && entry_buffer == 0 && key_page != page[0] -> bury()
+			:: else
+			fi;
+#endif
+			invalidating = false; in_doubt = false
+		}
 	:: atomic { !invalidating && state == LIVE && entry_buffer == 0 -> recheck = true }
 	od
 }

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Two MPI ranks swap large buffers, and free and reallocate some as they go. It knows nothing of
-// pindown. usage: mpi-exchange KIB ROUNDS malloc|apart
+// pindown. usage: mpi-exchange KIB ROUNDS
 #include <dlfcn.h>
 #include <malloc.h>
 #include <mpi.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
@@ -15,47 +14,14 @@
 #include <fstream>
 #include <numeric>
 #include <optional>
-#include <span>
-#include <string_view>
+#include <vector>
 
 namespace {
 
-// From malloc, whose mappings merge with their neighbours, or mapped apart, between guard pages.
-class Buffer {
-public:
-    Buffer(size_t size, bool apart) : size_(size), apart_(apart) {
-        data_ = apart
-                    ? mmap(nullptr, size + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                    : std::malloc(size);
-        if (data_ == nullptr || data_ == MAP_FAILED ||
-            (apart && mprotect(words().data(), size, PROT_READ | PROT_WRITE) != 0))
-            MPI_Abort(MPI_COMM_WORLD, ENOMEM);
-        std::memset(words().data(), 0, size);
-    }
-    Buffer(const Buffer &) = delete;
-
-    ~Buffer() {
-        if (apart_)
-            munmap(data_, size_ + 2 * guard);
-        else
-            std::free(data_);
-    }
-
-    [[nodiscard]] std::span<uint64_t> words() const {
-        return {static_cast<uint64_t *>(data_) + (apart_ ? guard / sizeof(uint64_t) : 0),
-                size_ / sizeof(uint64_t)};
-    }
-
-private:
-    static constexpr size_t guard = 4096;
-    void *data_;
-    size_t size_;
-    bool apart_;
-};
-
+// From malloc, whose mappings merge with their neighbours, so that each free cuts one.
 struct Pair {
-    Pair(size_t size, bool apart) : out(size, apart), in(size, apart) {}
-    Buffer out, in;
+    explicit Pair(size_t size) : out(size / sizeof(uint64_t)), in(out.size()) {}
+    std::vector<uint64_t> out, in;
 };
 
 // Memory hooks overwrite the first instructions of munmap, so those differ from libc's file.
@@ -74,7 +40,7 @@ bool munmap_is_patched() {
 uint64_t first_word(uint64_t message, int rank) { return (2 * message + rank + 1) << 32; }
 
 bool swap_and_check(Pair &pair, uint64_t message, int rank, double &seconds) {
-    const auto out = pair.out.words(), in = pair.in.words();
+    auto &[out, in] = pair;
     const int peer = 1 - rank, words = static_cast<int>(out.size());
     std::iota(out.begin(), out.end(), first_word(message, rank));
     const double start = MPI_Wtime();
@@ -90,12 +56,10 @@ bool swap_and_check(Pair &pair, uint64_t message, int rank, double &seconds) {
 } // namespace
 
 int main(int argc, char **argv) {
-    const long kib = argc == 4 ? std::strtol(argv[1], nullptr, 10) : 0;
-    const long rounds = argc == 4 ? std::strtol(argv[2], nullptr, 10) : 0;
-    const std::string_view layout = argc == 4 ? argv[3] : "";
-    if ((layout != "malloc" && layout != "apart") || kib < 128 || kib > 1 << 20 || rounds < 1) {
-        std::fputs("usage: mpi-exchange KIB ROUNDS malloc|apart, with KIB from 128 to 1048576\n",
-                   stderr);
+    const long kib = argc == 3 ? std::strtol(argv[1], nullptr, 10) : 0;
+    const long rounds = argc == 3 ? std::strtol(argv[2], nullptr, 10) : 0;
+    if (kib < 128 || kib > 1 << 20 || rounds < 1) {
+        std::fputs("usage: mpi-exchange KIB ROUNDS, with KIB from 128 to 1048576\n", stderr);
         return 2;
     }
     // With a fixed threshold glibc unmaps a large buffer on every free, not just on the first.
@@ -119,7 +83,7 @@ int main(int argc, char **argv) {
         for (auto &pair : pairs) {
             (pair ? reused : fresh) += 2;
             if (!pair)
-                pair.emplace(kib * 1024, layout == "apart");
+                pair.emplace(kib * 1024);
             wrong += swap_and_check(*pair, message++, rank, seconds) ? 0 : 1;
         }
         pairs.at(round % pairs.size()).reset();

@@ -15,7 +15,7 @@ mpi_ucx=("${ucx[@]}" OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_
 mpi_ofi=("${ofi[@]}" OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include=verbs)
 
 launch=(--oversubscribe --mca plm isolated)
-kib=256 rounds=24 layout=apart
+kib=256 rounds=24
 
 # exchange ucx|ofi none|own|pindown: runs mpi-exchange with that cache, and logs to $work/log.
 exchange() {
@@ -25,7 +25,7 @@ exchange() {
 	[ "$2" != pindown ] || settings+=("${shim[@]}")
 	for setting in "${settings[@]}"; do exports+=(-x "$setting"); done
 	timeout 150 mpirun --allow-run-as-root -n 2 "${launch[@]}" --mca btl self --mca osc ^ucx \
-		"${exports[@]}" "$PWD/build/selftests/mpi-exchange" "$kib" "$rounds" "$layout" >"$work/log" 2>&1 || status=1
+		"${exports[@]}" "$PWD/build/selftests/mpi-exchange" "$kib" "$rounds" >"$work/log" 2>&1 || status=1
 	cat "$work/log"
 	[ "$status$(grep -c '^exchange: .* wrong=0 ' "$work/log")" = 02 ]
 }
