@@ -94,6 +94,8 @@ BOOST_AUTO_TEST_CASE(an_administrator_can_force_the_policy_on_running_processes)
 }
 
 BOOST_AUTO_TEST_CASE(an_iova_is_part_of_an_entry) {
+    if (device.name().starts_with("siw"))
+        return skip("siw ignores the iova, with or without the cache");
     Buffer buffer(page);
     fill(buffer.bytes(), 3);
     use(cache, buffer.bytes(), remote_access);

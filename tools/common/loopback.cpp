@@ -211,7 +211,7 @@ public:
     }
 
     bool receive(ibv_sge into) {
-        ibv_recv_wr request{0, nullptr, &into, into.length != 0 ? 1 : 0}, *bad = nullptr;
+        ibv_recv_wr request{0, nullptr, &into, 1}, *bad = nullptr;
         outstanding_++;
         return ibv_post_recv(receiver_.get(), &request, &bad) == 0;
     }
@@ -258,8 +258,9 @@ bool Loopback::transfer(ibv_wr_opcode opcode, ibv_sge local, ibv_sge far) {
     if (!connection_)
         connection_ = std::make_unique<Connection>(pd_);
     Connection &link = *connection_;
-    bool posted =
-        opcode == IBV_WR_RDMA_READ || link.receive(opcode == IBV_WR_SEND ? far : ibv_sge{});
+    // siw refuses a receive without a buffer, even for an empty send.
+    ibv_sge unused{iova_of(buffer_.get()), 1, mr_->lkey};
+    bool posted = opcode == IBV_WR_RDMA_READ || link.receive(opcode == IBV_WR_SEND ? far : unused);
     posted = posted && link.send(opcode, local, far);
     // On iWARP a write completes before it lands; an empty send behind it shows that it has.
     if (opcode == IBV_WR_RDMA_WRITE)
