@@ -23,7 +23,7 @@ static bool walk(struct pindown_entry *entry, bool compare)
 	int i, found;
 
 	for (; same && address < end; address += found * PAGE_SIZE) {
-		found = min(ARRAY_SIZE(pages), (end - address) >> PAGE_SHIFT);
+		found = min_t(int, ARRAY_SIZE(pages), (end - address) >> PAGE_SHIFT);
 		found = get_user_pages_fast_only(address, found, 0, pages);
 		same = found > 0;
 		/* The MR pins them, so no other page can take their place. */

@@ -62,6 +62,7 @@ public:
     }
 
     [[nodiscard]] size_t pinned() const { return pinned_bytes(pid_); }
+    void age_pages() const { write_file("/proc/" + std::to_string(pid_) + "/clear_refs", "1"); }
     int finish() {
         kill(pid_, SIGCONT);
         return wait_for(std::exchange(pid_, 0));
@@ -187,6 +188,10 @@ BOOST_AUTO_TEST_CASE(pressure_in_one_cgroup_leaves_another_alone) {
     Stopped bystander([&] { return other.enter(), sleep_on(limit / 4); });
     size_t untouched = bystander.pinned();
     Stopped sleeper([&] { return job.enter(), sleep_on(limit * 6 / 10); });
+    // Without MGLRU, 6.12 can kill here with no cache at all: one pass activates every page that
+    // was ever pinned, and its statistics are too old to show that the inactive list is empty.
+    if (!std::filesystem::exists("/sys/kernel/mm/lru_gen"))
+        sleeper.age_pages();
     BOOST_TEST(
         squeeze(
             sleeper, [&] { return job.enter(), lock_memory(limit * 7 / 10); }, before, after) == 0);
