@@ -10,13 +10,14 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <bit>
 
 namespace pindown::bench {
 namespace {
 
-// The floor of any cache that counts holders.
+// What any cache pays that counts holders.
 class Atomics final : public InlineSubject<Atomics> {
 public:
     Held acquire(Range) override {
@@ -28,6 +29,34 @@ public:
 
 private:
     alignas(64) static inline thread_local std::atomic<uint64_t> holders;
+};
+
+// The least that two calls can do: find an entry by a hash, hold it, match it once, and let go.
+// It checks no argument and knows nothing of fork, policy or dead entries, so it is no cache.
+class Floor final : public InlineSubject<Floor> {
+public:
+    [[gnu::noipa]] Held acquire(Range range) override {
+        auto start = reinterpret_cast<uintptr_t>(range.addr);
+        Entry &entry = entries_[hints_[(start + range.length) * 0x9e3779b97f4a7c15 >> 54]];
+        entry.holders.fetch_add(1, std::memory_order_acquire);
+        if (entry.range.addr != range.addr || entry.range.length != range.length) [[unlikely]]
+            entry.range = range;
+        return {.words = {reinterpret_cast<uintptr_t>(&entry), entry.keys}};
+    }
+    [[gnu::noipa]] void release(Held held) override {
+        static_cast<Entry *>(held.pointer)->holders.fetch_sub(1, std::memory_order_release);
+    }
+    uint64_t registrations() override { return 0; }
+
+private:
+    struct Entry {
+        Range range;
+        uint64_t keys;
+        alignas(64) std::atomic<uint64_t> holders;
+    };
+
+    std::array<uint32_t, 1024> hints_{};
+    std::array<Entry, 2> entries_{};
 };
 
 ibv_mr *register_range(ibv_pd *pd, Range range) {
@@ -143,6 +172,8 @@ private:
 std::unique_ptr<Subject> make_subject(const std::string &name, const Settings &settings) {
     if (name == "atomics")
         return std::make_unique<Atomics>();
+    if (name == "floor")
+        return std::make_unique<Floor>();
     if (name == "verbs")
         return std::make_unique<Verbs>(settings);
     if (name == "shim")

@@ -11,8 +11,9 @@ def growth($metric; $from; $to):
   median("scale"; "library"; .entries == $to; $metric)
   / median("scale"; "library"; .entries == $from; $metric);
 
+def rounded: if . >= 100 then round elif . >= 1.5 then . * 10 | round / 10 else . * 1000 | round / 1000 end;
 def row($name; $target; holds):
-  "| \($name) | \($target) | \(. * 1000 | round / 1000) | \(if holds then "met" else "**missed**" end) |";
+  "| \($name) | \($target) | \(rounded) | \(if holds then "met" else "**missed**" end) |";
 def at_least($name; $bound): row($name; "≥ \($bound)"; . >= $bound);
 def at_most($name; $bound): row($name; "≤ \($bound)"; . <= $bound);
 
@@ -21,7 +22,6 @@ def native:
   (ratios("hit"; "ucx"; "library"; true) | min | at_least("hit: UCX / library"; 4)),
   (ratios("hit"; "library"; "atomics"; true) | max | at_most("hit: library / two atomics"; 1.5)),
   (ratios("hit"; "ucx"; "shim"; true) | min | at_least("hit: UCX / shim"; 2.5)),
-  ([median("hit"; "shim"; true; "ns")] | max / min | at_most("hit: shim's slowest size / fastest"; 1.1)),
   (ratios("interior"; "ucx"; "library"; .entries == 100000)[]
     | at_least("interior hit among 100,000: UCX / library"; 3)),
   ([rows("interior"; "library").registrations.max] | max | at_most("system calls per interior hit"; 0)),
@@ -41,6 +41,7 @@ def hits:
     | at_most("\($trace) trace, \($metric | gsub("_"; " ")): library / best peer"; 1));
 
 def misses:
+  ([median("hit"; "shim"; true; "ns")] | max / min | at_most("hit: shim's slowest size / fastest"; 1.1)),
   (ratios("miss"; "library"; "verbs"; .size == 4096)[] | at_most("miss at 4 KiB: library / verbs"; 0.95)),
   (ratios("miss"; "library"; "verbs"; true) | max | at_most("miss at any size: library / verbs"; 1.02)),
   (ratios("miss"; "shim"; "verbs"; true) | max | at_most("miss at any size: shim / verbs"; 1.1)),

@@ -164,6 +164,35 @@ private:
     size_t size_;
 };
 
+// Linux reports a cut as a change to the whole 2 MiB block around it, where the buffer lies too.
+class Cut : public SubjectTrial {
+public:
+    Cut(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), mapping_(1, point.size + 3 * block) {
+        std::byte *start = mapping_[0].addr;
+        start += -reinterpret_cast<uintptr_t>(start) % block;
+        cut_ = {start + page, page};
+        buffer_ = {start + 3 * page, point.size};
+        subject_->cycle({&buffer_, 1}, 1);
+    }
+
+    Sample sample() override {
+        return measure(16, [&] {
+            for (int i = 0; i < 16; i++) {
+                unmap(cut_);
+                map(page, 0, cut_.addr);
+                subject_->cycle({&buffer_, 1}, 1);
+            }
+        });
+    }
+
+private:
+    static constexpr size_t block = 2 << 20;
+
+    Buffers mapping_;
+    Range cut_{}, buffer_{};
+};
+
 class Interior : public SubjectTrial {
 public:
     Interior(const std::string &name, const Settings &settings, const Case &point)
@@ -290,13 +319,13 @@ private:
 class Scale : public SubjectTrial {
 public:
     Scale(const std::string &name, const Settings &settings, const Case &point)
-        : SubjectTrial(name, settings), buffers_(std::max(point.entries, batch), page, 3 * page),
-          apart_(batch, page), random_(point.seed) {
+        : SubjectTrial(name, settings),
+          buffers_(std::max(point.entries, least_buffers), page, 3 * page), apart_(batch, page),
+          random_(point.seed) {
         auto entries = buffers_.all().first(point.entries);
-        for (Range range : entries)
+        for (Range range : buffers_.all())
             *range.addr = std::byte{1};
-        // Cutting a mapping that covers a whole 2 MiB block kills every entry in the block. These
-        // holes keep the samples from doing that, so that the entries stay as many as is claimed.
+        // So that no mapping covers a 2 MiB block: that is another work, Cut.
         for (size_t i = 0; i < buffers_.all().size(); i += 64)
             unmap({buffers_.all()[i].addr + page, page});
         held_.reserve(entries.size());
@@ -353,6 +382,8 @@ public:
 
 private:
     static constexpr uint64_t batch = 64;
+    // munmap's own cost depends on the mappings, so small cases have as many as this one.
+    static constexpr uint64_t least_buffers = 10'000;
 
     static void populate(std::span<const Range> ranges) {
         for (Range range : ranges)
@@ -409,13 +440,15 @@ const std::vector<Work> &works() {
     // clang-format off
     static const std::vector<Work> all = {
         {"hit", "acquire and release one buffer, again and again",
-         Axis::size, timed, with(real, {"atomics"}), prepare<Hit>},
+         Axis::size, timed, with(real, {"atomics", "floor"}), prepare<Hit>},
         {"miss", "acquire and release a resident buffer once, and deregister it",
          Axis::size, timed, real, prepare<Miss>},
         {"invalidation", "release a buffer, unmap it, and deregister it",
          Axis::size, {"ns"}, real, prepare<Invalidation>},
         {"churn", "map, acquire, release, unmap",
          Axis::size, timed, real, prepare<Churn>},
+        {"cut", "unmap and map a page in the midst of a large mapping, and acquire its neighbour",
+         Axis::size, timed, real, prepare<Cut>},
         {"interior", "hit on a random part of a random entry",
          Axis::entries, timed, caches, prepare<Interior>},
         {"threads", "threads hit on their own buffers",
