@@ -183,6 +183,17 @@ ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *addr, size_t length, uint64_t iova, u
     return reg_mr(pd, addr, length, iova, access);
 }
 
+// Never cached, but it takes a key, as idle entries do.
+ibv_mr *ibv_reg_dmabuf_mr(ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                          int access) {
+    auto *real = REAL(ibv_reg_dmabuf_mr, "1.12");
+    if (real == nullptr) { // before rdma-core 34
+        errno = EOPNOTSUPP;
+        return nullptr;
+    }
+    return with_room([&] { return real(pd, offset, length, iova, fd, access); });
+}
+
 int ibv_dereg_mr(ibv_mr *mr) {
     Region *region = as_region(mr);
     if (region == nullptr) [[unlikely]]

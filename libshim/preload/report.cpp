@@ -78,11 +78,14 @@ void print_counts(bool saw_pd) {
         say_once(Topic::bypassed, "idle or bypassed",
                  "libibverbs is loaded, but no call reached the shim (RTLD_DEEPBIND or a private "
                  "handle would hide them)");
+    uint64_t calls = totals.hits + totals.misses + passed_on;
     fprintf(stderr,
             "pindown: pid=%d hits=%" PRIu64 " misses=%" PRIu64 " invalidations=%" PRIu64
-            " evictions=%" PRIu64 " uncached=%" PRIu64 " registrations=%" PRIu64 "\n",
+            " evictions=%" PRIu64 " uncached=%" PRIu64 " registrations=%" PRIu64 " saved=%" PRIu64
+            "%%\n",
             getpid(), totals.hits, totals.misses, totals.invalidations, totals.evictions,
-            passed_on.load(), totals.registrations + passed_on);
+            passed_on.load(), totals.registrations + passed_on,
+            calls == 0 ? 0 : 100 * totals.hits / calls);
 }
 
 } // namespace pindown::preload

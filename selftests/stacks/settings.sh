@@ -17,15 +17,17 @@ mpi_ofi=("${ofi[@]}" OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_
 launch=(--oversubscribe --mca plm isolated)
 kib=256 rounds=24
 
-# exchange ucx|ofi none|own|pindown: runs mpi-exchange with that cache, and logs to $work/log.
+# exchange ucx|ofi none|own|pindown|preset: runs mpi-exchange with that cache, and logs to $work/log.
+# With preset, `pindown run` makes the settings.
 exchange() {
 	local -n transport=mpi_$1 cache_off=$1_cache_off
-	local settings=("${transport[@]}") setting exports=() status=0
-	[ "$2" = own ] || settings+=("${cache_off[@]}" "${mpi_hooks_off[@]}")
+	local settings=("${transport[@]}") setting exports=() wrapper=() status=0
+	[ "$2" != preset ] || wrapper=("$PWD/build/bin/pindown" run --preset --stats --)
+	[[ $2 =~ own|preset ]] || settings+=("${cache_off[@]}" "${mpi_hooks_off[@]}")
 	[ "$2" != pindown ] || settings+=("${shim[@]}")
 	for setting in "${settings[@]}"; do exports+=(-x "$setting"); done
 	timeout 150 mpirun --allow-run-as-root -n 2 "${launch[@]}" --mca btl self --mca osc ^ucx \
-		"${exports[@]}" "$PWD/build/selftests/mpi-exchange" "$kib" "$rounds" >"$work/log" 2>&1 || status=1
+		"${exports[@]}" "${wrapper[@]}" "$PWD/build/selftests/mpi-exchange" "$kib" "$rounds" >"$work/log" 2>&1 || status=1
 	cat "$work/log"
 	[ "$status$(grep -c '^exchange: .* wrong=0 ' "$work/log")" = 02 ]
 }
@@ -33,7 +35,7 @@ exchange() {
 # On each rank: no hooks, no hit on a fresh buffer, and hits on 95% of the reused ones.
 hits_without_hooks() {
 	local rank counts hits reused fresh
-	exchange "$1" pindown || return
+	exchange "$1" "${2:-pindown}" || return
 	while read -r rank; do
 		counts=$(grep "^pindown: pid=$(field pid <<<"$rank") " "$work/log") || return
 		hits=$(field hits <<<"$counts") reused=$(field reused <<<"$rank") fresh=$(field fresh <<<"$rank")
