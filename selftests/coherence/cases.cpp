@@ -12,6 +12,8 @@
 
 #include <csignal>
 #include <filesystem>
+#include <future>
+#include <random>
 #include <sstream>
 #include <thread>
 
@@ -191,6 +193,30 @@ BOOST_AUTO_TEST_CASE(a_cut_spares_only_as_many_pages_as_it_can_soon_compare) {
         cache.acquire(block.data() + i, MiB - i, remote_access).release();
     BOOST_TEST(munmap(block.last(page).data(), page) == 0);
     BOOST_TEST(cache.stats().entries == 8U);
+}
+
+BOOST_AUTO_TEST_CASE(threads_cut_and_discard_blocks_at_once) {
+    Buffer large(8 * MiB);
+    auto stale_keys = [&](size_t index) {
+        Loopback own(device.pd());
+        auto block =
+            large.bytes().subspan(-iova_of(large.data()) % (2 * MiB) + index * 2 * MiB, 2 * MiB);
+        auto bytes = block.subspan(page - 32, 64);
+        std::minstd_rand random(index + 1);
+        int stale = 0;
+        for (int round = 0; round < 200; round++) {
+            if (random() % 2 == 0)
+                madvise(block.data(), block.size(), MADV_DONTNEED);
+            else if (mprotect(block.last(page).data(), page, PROT_NONE) == 0)
+                mprotect(block.last(page).data(), page, PROT_READ | PROT_WRITE);
+            Lease lease = cache.acquire(bytes.data(), bytes.size(), remote_access);
+            stale += rkey_moves(own, bytes, lease.rkey()) ? 0 : 1;
+        }
+        return stale;
+    };
+    auto other = std::async(std::launch::async, stale_keys, 1);
+    BOOST_TEST(stale_keys(0) + other.get() == 0);
+    BOOST_TEST((cache.stats().hits > 0 && cache.stats().invalidations > 0));
 }
 
 BOOST_AUTO_TEST_CASE(caches_open_and_close_while_a_thread_remaps) {
