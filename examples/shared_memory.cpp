@@ -27,7 +27,6 @@ Heap map_heap() {
     const size_t size = page_count * sizeof(Page);
     void *heap = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     check(heap != MAP_FAILED, "mmap");
-    madvise(heap, size, MADV_NOHUGEPAGE); // splitting a huge page would kill its cache entries
     return Heap(static_cast<Page *>(heap), page_count);
 }
 
