@@ -72,7 +72,7 @@ dkms remove -m pindown -v %{version} --all --rpm_safe_upgrade || :
 %{_libdir}/libpindown-preload.so
 
 %files -n libpindown-devel
-%{_includedir}/pindown.h*
+%{_includedir}/pindown*
 %{_includedir}/linux/pindown.h
 %{_libdir}/libpindown.so
 %{_libdir}/pkgconfig/pindown.pc
