@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstring>
 #include <fcntl.h>
 #include <fstream>
@@ -125,7 +126,8 @@ size_t device_mrs() {
 }
 
 bool eventually(const std::function<bool()> &condition) {
-    for (int waited_ms = 0; waited_ms < 30'000; waited_ms += 5) {
+    using Clock = std::chrono::steady_clock;
+    for (auto deadline = Clock::now() + std::chrono::seconds(60); Clock::now() < deadline;) {
         if (condition())
             return true;
         usleep(5000);
