@@ -56,12 +56,14 @@ dist:
 	tar -czf $(TARBALL) --owner=0 --group=0 --transform='s|^|pindown-$(VERSION)/|S' \
 		$(filter-out build $(BUILD),$(wildcard *))
 
+# No dbgsym packages: `apt install ./*.deb` would take them too, and they would block removal.
 deb: dist
 	@tools/setup deb
 	rm -rf $(PACKAGES)/pindown-$(VERSION) $(PACKAGES)/*.deb
 	tar -xf $(TARBALL) -C $(PACKAGES)
 	cd $(PACKAGES)/pindown-$(VERSION) && cp -r packaging/debian . && \
-		sed -i '1s/(.*)/($(VERSION))/' debian/changelog && $(AFRESH) dpkg-buildpackage -b -uc
+		sed -i '1s/(.*)/($(VERSION))/' debian/changelog && \
+		$(AFRESH) DEB_BUILD_OPTIONS="noautodbgsym $$DEB_BUILD_OPTIONS" dpkg-buildpackage -b -uc
 	rm -rf $(PACKAGES)/pindown-$(VERSION)
 
 # Debian's rpm has no database of what is installed, so there it cannot check BuildRequires.
