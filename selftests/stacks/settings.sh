@@ -23,7 +23,7 @@ exchange() {
 	local -n transport=mpi_$1 cache_off=$1_cache_off
 	local settings=("${transport[@]}") setting exports=() wrapper=() status=0
 	[ "$2" != preset ] || wrapper=("$PWD/build/bin/pindown" run --preset --stats --)
-	[[ $2 =~ own|preset ]] || settings+=("${cache_off[@]}" "${mpi_hooks_off[@]}")
+	[[ $2 = own || $2 = preset ]] || settings+=("${cache_off[@]}" "${mpi_hooks_off[@]}")
 	[ "$2" != pindown ] || settings+=("${shim[@]}")
 	for setting in "${settings[@]}"; do exports+=(-x "$setting"); done
 	timeout 150 mpirun --allow-run-as-root -n 2 "${launch[@]}" --mca btl self --mca osc ^ucx \
