@@ -163,9 +163,9 @@ BOOST_AUTO_TEST_CASE(munmap_needs_no_help_from_the_library) {
 
 // Linux reports both as the whole block being cleared.
 BOOST_AUTO_TEST_CASE(a_cut_in_a_large_mapping_spares_its_block_but_a_discard_does_not) {
-    constexpr size_t block_size = 2 * MiB, count = 6, each = 40 * page;
-    Buffer large(3 * block_size);
-    auto block = large.bytes().subspan(-iova_of(large.data()) % block_size, block_size);
+    constexpr size_t count = 6, each = 40 * page;
+    Buffer large(3 * huge_page);
+    auto block = large.block();
     auto all_move = [&] {
         for (size_t i = 0; i < count; i++)
             BOOST_TEST(moves(cache, block.subspan(i * each + 100, each)));
@@ -188,7 +188,7 @@ BOOST_AUTO_TEST_CASE(a_cut_in_a_large_mapping_spares_its_block_but_a_discard_doe
 BOOST_AUTO_TEST_CASE(a_cut_spares_only_as_many_pages_as_it_can_soon_compare) {
     constexpr size_t count = 12;
     Buffer large(6 * MiB);
-    auto block = large.bytes().subspan(-iova_of(large.data()) % (2 * MiB), 2 * MiB);
+    auto block = large.block();
     for (size_t i = 0; i < count; i++)
         cache.acquire(block.data() + i, MiB - i, remote_access).release();
     BOOST_TEST(munmap(block.last(page).data(), page) == 0);
@@ -199,8 +199,7 @@ BOOST_AUTO_TEST_CASE(threads_cut_and_discard_blocks_at_once) {
     Buffer large(8 * MiB);
     auto stale_keys = [&](size_t index) {
         Loopback own(device.pd());
-        auto block =
-            large.bytes().subspan(-iova_of(large.data()) % (2 * MiB) + index * 2 * MiB, 2 * MiB);
+        auto block = large.block(index);
         auto bytes = block.subspan(page - 32, 64);
         std::minstd_rand random(index + 1);
         int stale = 0;

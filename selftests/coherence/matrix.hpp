@@ -27,7 +27,7 @@ public:
 std::unique_ptr<Subject> open_subject(ibv_pd *pd, bool hugetlb);
 extern const bool subject_is_pindown; // another cache's results are reported, not judged
 
-constexpr size_t huge_page = 2 * MiB, small_size = 8 * page;
+constexpr size_t small_size = 8 * page;
 
 // Far below where the kernel places mappings, so that nothing else lands in a hole.
 inline std::byte *const arena = reinterpret_cast<std::byte *>(0x40000000);

@@ -9,7 +9,7 @@ using namespace pindown::test;
 
 namespace {
 
-constexpr size_t huge = 2 * MiB;
+constexpr size_t huge = huge_page;
 
 size_t huge_bytes_mapped() {
     std::string rollup = read_file("/proc/self/smaps_rollup");
@@ -159,7 +159,7 @@ BOOST_AUTO_TEST_CASE(a_sliding_window_stays_bounded) {
 
 BOOST_AUTO_TEST_CASE(a_huge_page_is_charged_whole_and_once_and_not_split) {
     Buffer buffer(3 * huge);
-    std::span<std::byte> aligned = buffer.bytes().subspan(-iova_of(buffer.data()) % huge, 2 * huge);
+    std::span<std::byte> aligned{buffer.block().data(), 2 * huge};
     size_t before = huge_bytes_mapped();
     madvise(aligned.data(), aligned.size(), MADV_HUGEPAGE);
     aligned.front() = aligned.back() = std::byte{1};

@@ -265,14 +265,14 @@ BOOST_AUTO_TEST_CASE(an_attempt_to_migrate_unpins_so_that_a_retry_succeeds) {
 
 // The attempt fails and leaves the page in place, just as a harmless split would.
 BOOST_AUTO_TEST_CASE(so_does_an_attempt_to_migrate_a_huge_page) {
-    constexpr size_t huge = 2 * MiB;
     Cached own;
-    Buffer buffer(2 * huge);
-    auto block = buffer.bytes().subspan(-iova_of(buffer.data()) % huge, huge);
-    BOOST_TEST_REQUIRE((bind(buffer, 0) && madvise(buffer.data(), 2 * huge, MADV_HUGEPAGE) == 0));
-    BOOST_TEST_REQUIRE(madvise(buffer.data(), 2 * huge, MADV_DONTNEED) == 0);
+    Buffer buffer(2 * huge_page);
+    auto block = buffer.block();
+    BOOST_TEST_REQUIRE(
+        (bind(buffer, 0) && madvise(buffer.data(), buffer.size(), MADV_HUGEPAGE) == 0));
+    BOOST_TEST_REQUIRE(madvise(buffer.data(), buffer.size(), MADV_DONTNEED) == 0);
     use(own.cache, block.first(page));
-    BOOST_TEST_REQUIRE(own.cache.stats().bytes == huge);
+    BOOST_TEST_REQUIRE(own.cache.stats().bytes == huge_page);
     BOOST_TEST(eventually([&] { return bind(buffer, 1); }));
     BOOST_TEST(own.cache.stats().invalidations == 1U);
     BOOST_TEST(own.moves(block.first(page)));

@@ -16,7 +16,7 @@ using common::Device;
 using common::iova_of;
 using common::Loopback;
 
-constexpr size_t KiB = 1024, MiB = 1024 * KiB, page = 4 * KiB;
+constexpr size_t KiB = 1024, MiB = 1024 * KiB, page = 4 * KiB, huge_page = 2 * MiB;
 constexpr unsigned local_access = IBV_ACCESS_LOCAL_WRITE;
 constexpr unsigned remote_access = local_access | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
 constexpr uid_t nobody = 65534;
@@ -31,6 +31,10 @@ public:
     [[nodiscard]] std::byte *data() const { return data_; }
     [[nodiscard]] size_t size() const { return size_; }
     [[nodiscard]] std::span<std::byte> bytes() const { return {data_, size_}; }
+    // The index-th stretch in it that one huge page could map.
+    [[nodiscard]] std::span<std::byte> block(size_t index = 0) const {
+        return bytes().subspan(-iova_of(data_) % huge_page + index * huge_page, huge_page);
+    }
     void unmap() const;
     void map() const; // fresh pages at the same address
 
