@@ -98,7 +98,8 @@ u64 pindown_observe(struct pindown_entry *entry)
 {
 	/* Pairs with a holder's release: its reads of the slot are done. */
 	u64 word = atomic64_read_acquire(entry->word);
-	u32 new_hits = (u32)(word / PINDOWN_WORD_HIT) - entry->hits;
+	/* A hit that is taken back must not make a counter fall. */
+	s32 new_hits = max((s32)((u32)(word / PINDOWN_WORD_HIT) - entry->hits), 0);
 
 	lockdep_assert_held(&entry->cache->lock);
 
@@ -132,7 +133,7 @@ bool pindown_doom_if_released(struct pindown_entry *entry)
 	return true;
 }
 
-/* The word is DEAD, so its holders can only get fewer. */
+/* The word is DEAD, so no holder that comes from now on uses the keys. */
 static void bury(struct pindown_entry *entry, enum pindown_cause cause)
 {
 	struct pindown_cache *cache = entry->cache;

@@ -79,16 +79,15 @@ int pindown_table_place(struct pindown_entry *entry)
 }
 
 /*
- * Show an entry to user space, with the caller as its one holder. The word has
- * been DEAD and without holders since the slot's last use, so nobody can take
- * hold of a slot that is half written.
+ * Show an entry to user space, with the caller as a holder. The word has been
+ * DEAD since the slot's last use, so nobody trusts a slot that is half written.
  */
 void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey,
 			   bool dead)
 {
 	struct pindown_header *header = entry->cache->header;
 	struct pindown_slot *slot = entry->slot;
-	u64 word = atomic64_read(entry->word);
+	u64 word, old = atomic64_read(entry->word) & ~PINDOWN_WORD_HOLDERS;
 
 	lockdep_assert_held(&entry->cache->lock);
 
@@ -99,14 +98,17 @@ void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey,
 	WRITE_ONCE(slot->lkey, lkey);
 	WRITE_ONCE(slot->rkey, rkey);
 
-	word = (word + BIT_ULL(__ffs(PINDOWN_WORD_GENERATION))) &
+	word = (old + BIT_ULL(__ffs(PINDOWN_WORD_GENERATION))) &
 	       PINDOWN_WORD_GENERATION;
 	if (dead)
 		word |= PINDOWN_WORD_DEAD;
 	if (entry->recheck)
 		word |= PINDOWN_WORD_RECHECK;
-	/* Pairs with the acquiring compare-and-swap of a hit. */
-	atomic64_set_release(entry->word, word | PINDOWN_WORD_HOLDER);
+	/*
+	 * An addition, because a hit that came too late may have a holder to
+	 * take back. Pairs with the acquiring addition of a hit.
+	 */
+	atomic64_fetch_add_release(word - old + PINDOWN_WORD_HOLDER, entry->word);
 	if (entry->id >= header->nr_slots)
 		WRITE_ONCE(header->nr_slots, entry->id + 1);
 }

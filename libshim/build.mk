@@ -7,6 +7,8 @@ PRELOAD_OBJECTS := $(call objects,$(wildcard libshim/preload/*.cpp))
 # Both load into programs that never register, so they depend on libc alone: libibverbs is opened
 # on first use, and the little that they need of libstdc++ is linked in.
 $(LIBRARY_OBJECTS) $(PRELOAD_OBJECTS): override CXXFLAGS += -fPIC -fno-exceptions -fno-plt -fno-semantic-interposition
+# The library defines the calls that <pindown.h> would inline.
+$(LIBRARY_OBJECTS): override CPPFLAGS += -DPINDOWN_NO_INLINE
 # Joining a hit's few stores into vector ones only delays the loads that follow.
 $(call objects,libshim/lib/acquire.cpp libshim/preload/regions.cpp): override CXXFLAGS += -fno-tree-vectorize
 SHARED = $(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -static-libstdc++ -static-libgcc \

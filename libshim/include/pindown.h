@@ -165,4 +165,9 @@ int pindown_parse_size(const char *text, uint64_t *bytes);
 }
 #endif
 
+/* With PINDOWN_NO_INLINE, every acquire and release is a call into the library. */
+#if defined(__GNUC__) && !defined(PINDOWN_NO_INLINE)
+#include <pindown_inline.h>
+#endif
+
 #endif

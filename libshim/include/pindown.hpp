@@ -30,11 +30,12 @@ inline pindown_options default_options() {
 class Lease {
 public:
     Lease() = default;
-    Lease(Lease &&other) noexcept : cache_(other.cache_), lease_(std::exchange(other.lease_, {})) {}
+    Lease(Lease &&other) noexcept
+        : cache_(std::exchange(other.cache_, nullptr)), lease_(std::exchange(other.lease_, {})) {}
     Lease &operator=(Lease &&other) noexcept {
         if (this != &other) {
             release();
-            cache_ = other.cache_;
+            cache_ = std::exchange(other.cache_, nullptr);
             lease_ = std::exchange(other.lease_, {});
         }
         return *this;
@@ -43,18 +44,17 @@ public:
 
     [[nodiscard]] uint32_t lkey() const noexcept { return lease_.lkey; }
     [[nodiscard]] uint32_t rkey() const noexcept { return lease_.rkey; }
-    explicit operator bool() const noexcept { return lease_.token != 0; }
+    explicit operator bool() const noexcept { return cache_ != nullptr; }
 
     void release() noexcept {
-        if (*this)
-            pindown_release(cache_, &lease_);
+        if (*this && pindown_release(cache_, &lease_) == 0)
+            cache_ = nullptr;
     }
 
 private:
     friend class Cache;
-    explicit Lease(pindown_cache *cache) : cache_(cache) {}
 
-    pindown_cache *cache_ = nullptr;
+    pindown_cache *cache_ = nullptr; // null while nothing is held
     pindown_lease lease_{};
 };
 
@@ -71,15 +71,17 @@ public:
     }
 
     [[nodiscard]] Lease acquire(const void *addr, size_t length, uint64_t iova, unsigned access) {
-        Lease lease(get());
+        Lease lease;
         detail::check(pindown_acquire_iova(get(), addr, length, iova, access, &lease.lease_));
+        lease.cache_ = get();
         return lease;
     }
 
     // An empty lease if the range would have to be registered.
     [[nodiscard]] Lease probe(const void *addr, size_t length, unsigned access) {
-        Lease lease(get());
-        found(pindown_probe(get(), addr, length, access, &lease.lease_));
+        Lease lease;
+        if (found(pindown_probe(get(), addr, length, access, &lease.lease_)))
+            lease.cache_ = get();
         return lease;
     }
 

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// The hit and its release: one atomic operation each, and no lock, allocation or system call.
+// The hits that the front does not serve. They too take one atomic operation, and no lock,
+// allocation or system call.
 //
-// A CPU hides only a few dozen instructions behind an atomic operation. So the usual hit tries one
-// hint and calls nothing, and every other way out is a tail call with the same arguments.
+// Among many entries a hit waits for memory, and the CPU overlaps that with the next hit only if
+// both are short. So the usual one tries a single hint and calls nothing, and every other way out
+// is a tail call with the same arguments.
 #include "cache.hpp"
 #include "error.hpp"
 
@@ -11,7 +13,7 @@ using namespace pindown;
 namespace {
 
 [[gnu::always_inline]] inline bool needs_exact(const Table &table, unsigned access) {
-    return usually((access & PINDOWN_ACCESS_REMOTE) != 0) &&
+    return (access & PINDOWN_ACCESS_REMOTE) != 0 &&
            peek(table.header().policy) != PINDOWN_POLICY_COVERING;
 }
 
@@ -22,20 +24,51 @@ template <bool exact>
     return {start, start + length, iova - start, access | (exact ? PINDOWN_ACCESS_EXACT : 0)};
 }
 
+// Only a held slot stands still, so one that was found a moment ago is matched again.
 template <bool exact>
-[[gnu::always_inline]] inline bool take(pindown_cache &cache, const Table &table,
-                                        const Request &request, pindown_lease &lease) {
-    const Hints &hints = cache.attachment->hints;
+[[gnu::always_inline]] inline bool confirm(const Table &table, uint32_t slot, uint64_t was,
+                                           const Request &request) {
+    return usually((was & PINDOWN_WORD_SLOW) == 0) && table.matches<exact>(slot, request);
+}
+
+// An entry's first hit goes to the front, and one in 64 after that: so requests that never come
+// again, or two that share a cell, seldom write what other threads read. The golden ratio keeps
+// the choice out of step with any loop.
+[[gnu::always_inline]] inline bool is_turn_for_front(uint64_t was) {
+    return static_cast<uint32_t>(was / PINDOWN_WORD_HIT) * 0x9e3779b9U < UINT32_MAX / 64;
+}
+
+// The front does not look for MRs that wait to be collected, so library mode does without it.
+// Gives 0, for a tail call.
+[[gnu::noipa]] int put_in_front(pindown_cache &cache, uint64_t start, uint64_t end, unsigned access,
+                                uint32_t slot, uint64_t word) {
+    if (cache.library_mrs)
+        return 0;
+    uint64_t hash = pindown_front_hash(start, end - start, access & ~PINDOWN_ACCESS_EXACT);
+    pindown_front_cell &cell = *pindown_front_cell_of(&cache.attachment.front, hash);
+    poke(cell.place, static_cast<uint32_t>(place_of(slot)));
+    poke(cell.generation, static_cast<uint32_t>(word & PINDOWN_WORD_GENERATION));
+    poke(cell.hash, hash);
+    return 0;
+}
+
+template <bool exact>
+[[gnu::always_inline]] inline bool take(pindown_cache &cache, const Request &request,
+                                        pindown_lease &lease) {
+    const Table table = cache.table();
+    const Hints &hints = cache.attachment.hints;
     uint32_t slot = exact ? hints.find_exact(table, request) : hints.find_covering(table, request);
-    __u64 word = 0;
-    if (slot == Hints::none || !table.hold(slot, word)) [[unlikely]]
+    if (slot == Hints::none || (table.word(slot) & PINDOWN_WORD_SLOW) != 0) [[unlikely]]
         return false;
-    table.fill(lease, slot, word);
-    // The slot may have changed hands since it was found. Now it cannot.
-    if (table.matches<exact>(slot, request)) [[likely]]
-        return true;
-    pindown_release(&cache, &lease);
-    return false;
+    uint64_t was = pindown_word_hold(table.word_of(slot));
+    if (!confirm<exact>(table, slot, was, request)) [[unlikely]] {
+        undo_hold(cache, slot);
+        return false;
+    }
+    table.fill(lease, slot, was);
+    if (request.iova_offset == 0 && is_turn_for_front(was))
+        put_in_front(cache, request.start, request.end, request.access, slot, was);
+    return true;
 }
 
 // Tries every hint, and then the kernel.
@@ -49,43 +82,39 @@ template <OnMiss on_miss>
     if (table.slots != nullptr && request.end > request.start &&
         (access & ~PINDOWN_ACCESS_CACHEABLE) == 0 && peek(table.header().nr_retired) == 0 &&
         (needs_exact(table, access)
-             ? take<true>(*cache, table, request_for<true>(addr, length, access, iova), *lease)
-             : take<false>(*cache, table, request, *lease)))
+             ? take<true>(*cache, request_for<true>(addr, length, access, iova), *lease)
+             : take<false>(*cache, request, *lease)))
         return 0;
     return acquire_slowly(*cache, {addr, length, iova, access}, on_miss, lease);
 }
 
 template <OnMiss on_miss>
-[[gnu::noipa, gnu::cold]] int release_and_search(pindown_cache *cache, const void *addr,
-                                                 size_t length, unsigned access,
-                                                 pindown_lease *lease, uint64_t iova) {
-    pindown_release(cache, lease);
-    return search<on_miss>(cache, addr, length, access, lease, iova);
+[[gnu::noipa, gnu::cold]] int undo_and_search(pindown_cache *cache, const void *addr, size_t length,
+                                              unsigned access, pindown_lease *lease,
+                                              uint32_t slot) {
+    undo_hold(*cache, slot);
+    return search<on_miss>(cache, addr, length, access, lease, reinterpret_cast<uintptr_t>(addr));
 }
 
 // The steps of take(), for the likeliest slot alone.
 template <OnMiss on_miss, bool exact>
-[[gnu::always_inline]] inline int guess(pindown_cache *cache, const void *addr, size_t length,
-                                        unsigned access, pindown_lease *lease) {
+[[gnu::noipa]] int guess(pindown_cache *cache, const void *addr, size_t length, unsigned access,
+                         pindown_lease *lease) {
     const Table table = cache->table();
-    const Hints &hints = cache->attachment->hints;
+    const Hints &hints = cache->attachment.hints;
     auto iova = reinterpret_cast<uintptr_t>(addr);
     Request request = request_for<exact>(addr, length, access, iova);
-    uint32_t slot = exact ? hints.guess_exact(request) : hints.guess_covering(table, request);
-    __u64 word = 0;
-    if ((!exact && request.end <= request.start) || !table.matches<exact>(slot, request) ||
-        !table.try_hold(slot, word)) [[unlikely]]
+    uint32_t slot = exact ? hints.guess_exact(request) : hints.guess_covering(request);
+    if ((!exact && request.end <= request.start) || !table.has_range<exact>(slot, request) ||
+        (table.word(slot) & PINDOWN_WORD_SLOW) != 0) [[unlikely]]
         return search<on_miss>(cache, addr, length, access, lease, iova);
-    table.fill(*lease, slot, word);
-    if (!table.matches<exact>(slot, request)) [[unlikely]]
-        return release_and_search<on_miss>(cache, addr, length, access, lease, iova);
+    uint64_t was = pindown_word_hold(table.word_of(slot));
+    if (!confirm<exact>(table, slot, was, request)) [[unlikely]]
+        return undo_and_search<on_miss>(cache, addr, length, access, lease, slot);
+    table.fill(*lease, slot, was);
+    if (is_turn_for_front(was)) [[unlikely]]
+        return put_in_front(*cache, request.start, request.end, request.access, slot, was);
     return 0;
-}
-
-template <OnMiss on_miss>
-[[gnu::noipa]] int guess_covering(pindown_cache *cache, const void *addr, size_t length,
-                                  unsigned access, pindown_lease *lease) {
-    return guess<on_miss, false>(cache, addr, length, access, lease);
 }
 
 template <OnMiss on_miss>
@@ -95,14 +124,9 @@ template <OnMiss on_miss>
         !cache->attached() || (access & PINDOWN_ACCESS_EXACT) != 0 ||
         peek(cache->table().header().nr_retired) != 0) [[unlikely]]
         return search<on_miss>(cache, addr, length, access, lease, iova);
-    if (needs_exact(cache->table(), access)) [[likely]]
+    if (needs_exact(cache->table(), access))
         return guess<on_miss, true>(cache, addr, length, access, lease);
-    return guess_covering<on_miss>(cache, addr, length, access, lease);
-}
-
-[[gnu::noipa, gnu::cold]] int reap_released(pindown_cache &cache, uint32_t slot) {
-    reap(cache, slot);
-    return 0;
+    return guess<on_miss, false>(cache, addr, length, access, lease);
 }
 
 } // namespace
@@ -127,18 +151,4 @@ int pindown_probe(pindown_cache *cache, const void *addr, size_t length, unsigne
                   pindown_lease *lease) {
     return acquire<OnMiss::fail>(cache, addr, length, reinterpret_cast<uintptr_t>(addr), access,
                                  lease);
-}
-
-int pindown_release(pindown_cache *cache, pindown_lease *lease) {
-    if (cache == nullptr || lease == nullptr) [[unlikely]]
-        return fail(EINVAL, "the cache or the lease is null");
-    const Table table = cache->table();
-    uint64_t token = lease->token;
-    if (!is_cached(token) || table.words == nullptr || !table.is_held(token)) [[unlikely]]
-        return release_slowly(*cache, lease);
-
-    *lease = {};
-    if (table.let_go(slot_of(token))) [[unlikely]]
-        return reap_released(*cache, slot_of(token));
-    return 0;
 }

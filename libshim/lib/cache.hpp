@@ -8,12 +8,14 @@
 
 #include <cerrno>
 
+struct ibv_mr;
+
 namespace pindown {
 
-// All that a hit reads. It has a mapping of its own that fork() wipes, so however a child was made
-// it finds no table, and never uses its parent's entries.
+// All that a hit reads. It has pages of its own that fork() wipes, so however a child was made it
+// finds no table, and never uses its parent's entries.
 struct Attachment {
-    Table table;
+    pindown_front front;
     Hints hints;
 };
 
@@ -29,9 +31,11 @@ enum class OnMiss { fail, register_cached, register_anyhow };
 
 // miss.cpp
 int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease);
-int release_slowly(pindown_cache &cache, pindown_lease *lease);
-void reap(pindown_cache &cache, uint32_t slot);
 void collect(pindown_cache &cache);
+
+// release.cpp
+pindown_lease lease_of(ibv_mr *uncached);
+void undo_hold(pindown_cache &cache, uint32_t slot);
 
 // control.cpp
 int flush(pindown_cache &cache, uint64_t min_length);
@@ -44,7 +48,7 @@ void forget(pindown_cache &cache);
 } // namespace pindown
 
 struct pindown_cache {
-    pindown::Attachment *attachment = nullptr;
+    pindown::Attachment attachment{};
     ibv_pd *pd = nullptr;
     int fd = -1;
     bool library_mrs = false;
@@ -54,7 +58,9 @@ struct pindown_cache {
     std::atomic<uint64_t> uncached{0};
     std::atomic<uint64_t> uncached_held{0};
 
-    [[nodiscard]] pindown::Table &table() const { return attachment->table; }
+    [[nodiscard]] pindown::Table table() const {
+        return {reinterpret_cast<pindown_slot *>(attachment.front.table)};
+    }
     [[nodiscard]] bool attached() const { return table().slots != nullptr; }
 
     // Gives 0 or the errno.

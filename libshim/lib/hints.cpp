@@ -9,19 +9,15 @@
 namespace pindown {
 namespace {
 
-// Two hints for a slot then fill a quarter of the cells, and stale ones another quarter at most.
-constexpr uint32_t cells_per_slot = 8;
+// Two hints for a slot then fill half of the cells, and stale ones another eighth at most. A
+// sparser table would lose more in cache misses than it saved in probes.
+constexpr uint32_t cells_per_slot = 4;
 constexpr int max_bits = std::bit_width(PINDOWN_MAX_SLOTS * cells_per_slot - 1);
 
-template <typename T>
-void poke(T &shared, T value) {
-    __atomic_store_n(&shared, value, __ATOMIC_RELAXED);
-}
+} // namespace
 
 // With room for the last place's window.
-size_t bytes_for(int bits) { return ((size_t{1} << bits) + 64) * sizeof(uint32_t); }
-
-} // namespace
+size_t Hints::bytes_for(int bits) { return ((size_t{1} << bits) + window) * sizeof(uint32_t); }
 
 // The cells never move or shrink, so a reader is safe with any shift that it has seen.
 int Hints::open() {
@@ -50,8 +46,8 @@ int Hints::resize(int bits) {
     return 0;
 }
 
-void Hints::insert(uint64_t hash, uint32_t slot) {
-    uint32_t *first = place(hash), hint = tag(hash) | slot;
+void Hints::insert(uint64_t hash, uint32_t hint) {
+    uint32_t *first = place(hash);
     for (uint32_t *cell = first; cell != first + window; cell++) {
         uint32_t there = peek(*cell);
         if (there == hint)
@@ -73,15 +69,21 @@ void Hints::file(const Table &table, uint32_t slot) {
     uint32_t access = peek(entry.access);
     if ((table.word(slot) & PINDOWN_WORD_DEAD) != 0)
         return;
-    if ((access & PINDOWN_ACCESS_EXACT) != 0)
-        return insert(hash(start, end - start, access), slot);
+    if ((access & PINDOWN_ACCESS_EXACT) != 0) {
+        uint64_t exact = hash(start, end - start, access);
+        return insert(exact, tag(exact) | slot);
+    }
 
     int order = std::min(static_cast<int>(std::bit_width(end - start - 1)), 63);
-    if ((peek(granule_sizes_) >> order & 1) == 0)
-        __atomic_fetch_or(&granule_sizes_, uint64_t{1} << order, __ATOMIC_RELAXED);
-    insert(hash(start >> order, order, access), slot);
-    if (start >> order != (end - 1) >> order)
-        insert(hash((end - 1) >> order, order, access), slot);
+    if ((peek(granule_sizes_) >> order & 1) == 0) {
+        uint64_t sizes = __atomic_or_fetch(&granule_sizes_, uint64_t{1} << order, __ATOMIC_RELAXED);
+        poke(least_order_, std::countr_zero(sizes));
+    }
+    uint32_t first = step_of(start, order), last = step_of(end - 1, order);
+    bool straddles = start >> order != (end - 1) >> order;
+    insert(hash(start >> order, order, access), steps(first, straddles ? 63 : last) | slot);
+    if (straddles)
+        insert(hash((end - 1) >> order, order, access), steps(0, last) | slot);
 }
 
 void Hints::rebuild(const Table &table) {
@@ -102,7 +104,7 @@ void Hints::learn(const Table &table, uint32_t slot) {
     file(table, slot);
     uint32_t cells = uint32_t{1} << (64 - peek(shift_));
     bool crowded =
-        filled_.load(std::memory_order_relaxed) > cells / 2 || slot > cells / cells_per_slot;
+        filled_.load(std::memory_order_relaxed) > cells / 8 * 5 || slot > cells / cells_per_slot;
     if (crowded && !rebuilding_.test_and_set(std::memory_order_acquire)) {
         rebuild(table);
         rebuilding_.clear(std::memory_order_release);

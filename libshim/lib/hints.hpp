@@ -27,31 +27,37 @@ public:
         return peek(*place(hash_exact(request))) & slot_mask;
     }
 
-    [[nodiscard]] uint32_t guess_covering(const Table &table, const Request &request) const {
-        int order = std::countr_zero(sizes_for(request) | uint64_t{1} << 63);
+    [[nodiscard]] uint32_t guess_covering(const Request &request) const {
+        // The smallest size usually fits, and x86 is slow to find the length's top bit.
+        int order = peek(least_order_);
+        if ((request.end - request.start - 1) >> order != 0) [[unlikely]]
+            order = std::countr_zero(sizes_for(request) | uint64_t{1} << 63);
         const uint32_t *cell = place(hash(request.start >> order, order, request.access));
-        uint32_t first = peek(cell[0]) & slot_mask;
-        if (peek(shift_) == 64 - min_bits) [[likely]]
-            return first;
-
-        // Two entries often share a granule. Among many, a branch between them is mispredicted, and
-        // only after a cache miss: so fetch both, and choose without one.
-        uint32_t second = peek(cell[1]) & slot_mask;
-        table.prefetch(first);
-        table.prefetch(second);
-        return second + (first - second) * uint32_t{table.contains(first, request.start)};
+        // Two entries often share a granule. A branch between them would be mispredicted, and among
+        // many entries only after a cache miss.
+        uint32_t first = peek(cell[0]), second = peek(cell[1]);
+        return (__builtin_expect_with_probability(spans(first, step_of(request.start, order)), true,
+                                                  0.5)
+                    ? first
+                    : second) &
+               slot_mask;
     }
 
     // A slot that matches and is not dead, or none.
     [[nodiscard]] uint32_t find_exact(const Table &table, const Request &request) const {
-        return probe<true>(table, request, hash_exact(request));
+        uint64_t hash = hash_exact(request);
+        return probe<true>(table, request, hash,
+                           [hash](uint32_t hint) { return (hint & ~slot_mask) == tag(hash); });
     }
 
     [[nodiscard]] uint32_t find_covering(const Table &table, const Request &request) const {
         for (uint64_t sizes = sizes_for(request); sizes != 0; sizes &= sizes - 1) {
             int order = std::countr_zero(sizes);
             uint32_t slot =
-                probe<false>(table, request, hash(request.start >> order, order, request.access));
+                probe<false>(table, request, hash(request.start >> order, order, request.access),
+                             [step = step_of(request.start, order)](uint32_t hint) {
+                                 return spans(hint, step);
+                             });
             if (slot != none) [[likely]]
                 return slot;
         }
@@ -63,7 +69,7 @@ public:
 
 private:
     static constexpr int min_bits = 10; // of a place
-    static constexpr int window = 16;   // cells that a hint may lie from its place
+    static constexpr int window = 256;  // cells that a hint may lie from its place
     static constexpr uint32_t slot_mask = PINDOWN_MAX_SLOTS - 1;
 
     // The top bits give a place, and lower ones a tag that saves looking at most wrong slots.
@@ -74,6 +80,17 @@ private:
         return hash(request.start, request.end - request.start, request.access);
     }
     static uint32_t tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 8) & ~slot_mask; }
+
+    // In place of a tag, a granule's hint says which of its 64 steps the entry spans: the first,
+    // above how many more. Both are rounded outwards.
+    static uint32_t step_of(uint64_t address, int order) { return std::rotr(address, order) >> 58; }
+    static uint32_t steps(uint32_t first, uint32_t last) {
+        return first << 26 | (last - first) << 20;
+    }
+    static bool spans(uint32_t hint, uint32_t step) {
+        return step - (hint >> 26) <= (hint >> 20 & 63);
+    }
+
     [[nodiscard]] uint32_t *place(uint64_t hash) const { return cells_ + (hash >> peek(shift_)); }
 
     // The granule sizes in use that are large enough.
@@ -83,26 +100,29 @@ private:
     }
 
     template <bool exact>
-    [[nodiscard]] uint32_t probe(const Table &table, const Request &request, uint64_t hash) const {
+    [[nodiscard]] uint32_t probe(const Table &table, const Request &request, uint64_t hash,
+                                 auto may_match) const {
         const uint32_t *cell = place(hash);
         for (const uint32_t *end = cell + window; cell != end; cell++) {
-            uint32_t hint = peek(*cell), slot = hint ^ tag(hash);
+            uint32_t hint = peek(*cell), slot = hint & slot_mask;
             if (hint == none)
                 break;
-            if (slot <= slot_mask && table.matches<exact>(slot, request) &&
+            if (may_match(hint) && table.matches<exact>(slot, request) &&
                 (table.word(slot) & PINDOWN_WORD_DEAD) == 0) [[likely]]
                 return slot;
         }
         return none;
     }
 
+    static size_t bytes_for(int bits);
     void file(const Table &table, uint32_t slot);
-    void insert(uint64_t hash, uint32_t slot);
+    void insert(uint64_t hash, uint32_t hint);
     void rebuild(const Table &table);
     int resize(int bits);
 
     uint32_t *cells_;
     uint64_t granule_sizes_; // a bit for each
+    int least_order_;        // the lowest of those bits
     int shift_;              // 64 less the bits of a place
     alignas(64) std::atomic<uint32_t> filled_;
     std::atomic_flag rebuilding_;

@@ -12,8 +12,6 @@ namespace {
 // Other threads may take the room that was made, so one retry is not always enough.
 constexpr int max_attempts = 4;
 
-ibv_mr *as_mr(uint64_t token) { return std::bit_cast<ibv_mr *>(token); }
-
 // Library mode: make the MR for an entry that the kernel is watching already.
 int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
     collect(cache); // what the kernel evicted to make room
@@ -35,7 +33,7 @@ int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
 }
 
 bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
-    const Table &table = cache.table();
+    const Table table = cache.table();
     if (!cache.attached() || (wanted.access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
         ((wanted.access & PINDOWN_ACCESS_REMOTE) != 0 &&
          peek(table.header().policy) == PINDOWN_POLICY_OFF))
@@ -54,8 +52,8 @@ bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lea
     if ((command.flags & PINDOWN_ACQUIRE_PENDING) != 0 && commit(cache, command) != 0)
         return flags == 0 && ask_kernel(cache, wanted, PINDOWN_ACQUIRE_NO_MERGE, lease);
 
-    table.fill(lease, command.slot, table.word(command.slot));
-    cache.attachment->hints.learn(table, command.slot);
+    table.fill(lease, command.slot, table.word(command.slot) & PINDOWN_WORD_GENERATION);
+    cache.attachment.hints.learn(table, command.slot);
     return true;
 }
 
@@ -78,7 +76,7 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
     for (int attempt = 1; !ask_kernel(cache, wanted, 0, lease); attempt++) {
         if (ibv_mr *mr = verbs().reg_mr(cache.pd, const_cast<void *>(wanted.addr), wanted.length,
                                         wanted.iova, wanted.access)) {
-            lease = {mr->lkey, mr->rkey, std::bit_cast<uint64_t>(mr)};
+            lease = lease_of(mr);
             cache.uncached++;
             cache.uncached_held++;
             break;
@@ -107,31 +105,11 @@ int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_
     return fail(EOPNOTSUPP, "the cache does not take this range");
 }
 
-int release_slowly(pindown_cache &cache, pindown_lease *lease) {
-    if (lease->token == 0 || (is_cached(lease->token) && cache.attached()))
-        return fail(EINVAL, "the lease is not held: was it released already?");
-    // A cached lease that a child inherited is its parent's to release.
-    if (!is_cached(lease->token)) {
-        if (int error = verbs().dereg_mr(as_mr(lease->token)))
-            return failf(error, "cannot deregister: %s", strerror(error));
-        cache.uncached_held--;
-    }
-    *lease = {};
-    return 0;
-}
-
-void reap(pindown_cache &cache, uint32_t slot) {
-    pindown_ioc_reap command{};
-    command.slot = slot;
-    cache.call(PINDOWN_IOC_REAP, command); // fails only if the kernel was first
-    collect(cache);
-}
-
 void collect(pindown_cache &cache) {
     pindown_ioc_collect command{};
     while (cache.attached() && peek(cache.table().header().nr_retired) != 0 &&
            cache.call(PINDOWN_IOC_COLLECT, command) == 0)
-        verbs().dereg_mr(as_mr(command.cookie));
+        verbs().dereg_mr(std::bit_cast<ibv_mr *>(command.cookie));
 }
 
 } // namespace pindown

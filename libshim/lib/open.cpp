@@ -19,6 +19,18 @@ namespace {
 
 constexpr size_t array_bytes = PINDOWN_MAX_SLOTS * sizeof(pindown_slot);
 
+// A cache has a mapping of its own, and lies so that its attachment ends where a page does.
+size_t attachment_bytes() {
+    auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    return (sizeof(Attachment) + page - 1) / page * page;
+}
+
+size_t padding_bytes() { return attachment_bytes() - sizeof(Attachment); }
+size_t mapping_bytes() { return padding_bytes() + sizeof(pindown_cache); }
+void *mapping_of(pindown_cache &cache) {
+    return reinterpret_cast<char *>(&cache) - padding_bytes();
+}
+
 int open_device(pindown_cache &cache) {
     cache.fd = open("/dev/pindown", O_RDWR | O_CLOEXEC);
     if (cache.fd >= 0)
@@ -72,27 +84,30 @@ int attach_pd(pindown_cache &cache, uint32_t flags) {
     }
 }
 
+// The hit finds a word at a fixed distance from its slot, so both arrays go in one reservation.
 int map_table(pindown_cache &cache) {
-    void *words = mmap(nullptr, array_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, cache.fd,
-                       PINDOWN_MMAP_WORDS);
-    int error = errno;
-    if (words != MAP_FAILED) {
-        cache.table().words = static_cast<pindown_word *>(words);
-        void *slots =
-            mmap(nullptr, array_bytes, PROT_READ, MAP_SHARED, cache.fd, PINDOWN_MMAP_SLOTS);
-        error = errno;
-        if (slots != MAP_FAILED) {
-            cache.table().slots = static_cast<pindown_slot *>(slots);
-            error = cache.attachment->hints.open();
-        }
+    auto map = [&](char *at, int protection, off_t offset) {
+        return mmap(at, array_bytes, protection, MAP_SHARED | MAP_FIXED, cache.fd, offset) == at;
+    };
+    auto *table = static_cast<char *>(mmap(nullptr, 2 * array_bytes, PROT_NONE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    bool mapped = table != MAP_FAILED && map(table, PROT_READ, PINDOWN_MMAP_SLOTS) &&
+                  map(table + array_bytes, PROT_READ | PROT_WRITE, PINDOWN_MMAP_WORDS);
+    int error = mapped ? cache.attachment.hints.open() : errno;
+    if (error != 0) {
+        if (table != MAP_FAILED)
+            munmap(table, 2 * array_bytes);
+        return failf(error, "cannot map the cache's table: %s", strerror(error));
     }
-    return error == 0 ? 0 : failf(error, "cannot map the cache's table: %s", strerror(error));
+    cache.attachment.front.table = reinterpret_cast<uint64_t *>(table);
+    cache.attachment.front.places = PINDOWN_FRONT_PLACES;
+    return 0;
 }
 
 int attach(pindown_cache &cache, const pindown_options &options) {
     if ((options.flags & PINDOWN_DISABLED) != 0)
         return fail(ECANCELED, "the cache is disabled");
-    if (madvise(cache.attachment, sizeof(Attachment), MADV_WIPEONFORK) != 0)
+    if (madvise(mapping_of(cache), attachment_bytes(), MADV_WIPEONFORK) != 0)
         return fail(errno, "the kernel has no MADV_WIPEONFORK");
     if (int error = open_device(cache))
         return error;
@@ -105,17 +120,14 @@ int attach(pindown_cache &cache, const pindown_options &options) {
 
 // Undoes as much of attach() as was done. In a child that is only the descriptor.
 void detach(pindown_cache &cache) {
-    Table &table = cache.table();
-    if (table.words != nullptr) {
+    if (cache.attached()) {
         pindown_ioc_detach command{};
         cache.call(PINDOWN_IOC_DETACH, command);
         collect(cache);
-        munmap(table.words, array_bytes);
+        munmap(cache.table().slots, 2 * array_bytes);
     }
-    if (table.slots != nullptr)
-        munmap(const_cast<pindown_slot *>(table.slots), array_bytes);
-    table = {};
-    cache.attachment->hints.close();
+    cache.attachment.front = {};
+    cache.attachment.hints.close();
     if (cache.fd >= 0)
         close(cache.fd);
     cache.fd = -1;
@@ -129,15 +141,11 @@ int create(ibv_pd *pd, const pindown_options &options, pindown_cache *&made) {
     if (!verbs().loaded())
         return fail(ELIBACC, "cannot load libibverbs.so.1, of rdma-core 30 or later");
 
-    auto *cache = new (std::nothrow) pindown_cache;
-    void *page = cache == nullptr ? MAP_FAILED
-                                  : mmap(nullptr, sizeof(Attachment), PROT_READ | PROT_WRITE,
-                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED) {
-        delete cache;
+    void *mapping =
+        mmap(nullptr, mapping_bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
         return fail(ENOMEM, "no memory for a cache");
-    }
-    cache->attachment = new (page) Attachment{};
+    auto *cache = new (static_cast<char *>(mapping) + padding_bytes()) pindown_cache;
     cache->pd = pd;
     cache->hugetlb = (options.flags & PINDOWN_HUGETLB) != 0;
 
@@ -173,8 +181,7 @@ void pindown_destroy(pindown_cache *cache) {
         return;
     forget(*cache);
     detach(*cache);
-    munmap(cache->attachment, sizeof(Attachment));
-    delete cache;
+    munmap(mapping_of(*cache), mapping_bytes());
 }
 
 int pindown_close(pindown_cache *cache) {

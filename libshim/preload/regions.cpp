@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include <cstdlib>
+#include <cstring>
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -105,13 +106,24 @@ inline pindown_cache *last_cache(const ibv_pd *pd) {
     return mr;
 }
 
-[[gnu::noinline, gnu::cold]] ibv_mr *pass_on_instead(Region *region) {
+inline ibv_mr *with_keys(Region *region) {
+    static_assert(offsetof(ibv_mr, rkey) - offsetof(ibv_mr, lkey) == offsetof(pindown_lease, rkey));
+    memcpy(&region->mr.lkey, &region->lease, offsetof(pindown_lease, token));
+    return &region->mr;
+}
+
+// The request is in the region, and the front has been tried.
+[[gnu::noinline]] ibv_mr *lease_slowly(Region *region) {
+    const ibv_mr &mr = region->mr;
+    if ((pindown_acquire_cached)(region->cache, mr.addr, mr.length, region->iova, region->access,
+                                 &region->lease) == 0)
+        return with_keys(region);
     Region asked = *region;
     delete_region(region);
     return pass_on(asked.mr.pd, asked.mr.addr, asked.mr.length, asked.iova, asked.access);
 }
 
-// The request goes into the region first, so that nothing else need be saved across the call.
+// The request goes into the region first, so that nothing else need be saved across a call.
 [[gnu::always_inline]] inline ibv_mr *lease(Region *region, pindown_cache *cache, ibv_pd *pd,
                                             void *addr, size_t length, uint64_t iova,
                                             unsigned access) {
@@ -122,11 +134,9 @@ inline pindown_cache *last_cache(const ibv_pd *pd) {
     region->cache = cache;
     region->iova = iova;
     region->access = access;
-    if (pindown_acquire_cached(cache, addr, length, iova, access, &region->lease) != 0) [[unlikely]]
-        return pass_on_instead(region);
-    region->mr.lkey = region->lease.lkey;
-    region->mr.rkey = region->lease.rkey;
-    return &region->mr;
+    if (pindown_front_hit(cache, addr, length, iova, access, &region->lease) != 0) [[likely]]
+        return with_keys(region);
+    return lease_slowly(region);
 }
 
 [[gnu::noinline]] ibv_mr *reg_mr_slowly(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -149,8 +159,9 @@ inline pindown_cache *last_cache(const ibv_pd *pd) {
 
 [[gnu::noinline]] int dereg_real(ibv_mr *mr) { return REAL(ibv_dereg_mr, "1.1")(mr); }
 
-[[gnu::noinline, gnu::cold]] int dereg_twin(Region *region) {
-    if (int error = dereg_real(region->real))
+[[gnu::noinline]] int dereg_slowly(Region *region) {
+    if (int error = region->real != nullptr ? dereg_real(region->real)
+                                            : pindown_release(region->cache, &region->lease))
         return errno = error;
     region->real = nullptr;
     delete_region(region);
@@ -198,10 +209,8 @@ int ibv_dereg_mr(ibv_mr *mr) {
     Region *region = as_region(mr);
     if (region == nullptr) [[unlikely]]
         return dereg_real(mr);
-    if (region->real != nullptr) [[unlikely]]
-        return dereg_twin(region);
-    if (int error = pindown_release(region->cache, &region->lease)) [[unlikely]]
-        return errno = error;
+    if (pindown_front_release(region->cache, &region->lease) == 0) [[unlikely]]
+        return dereg_slowly(region);
     delete_region(region);
     return 0;
 }

@@ -14,15 +14,13 @@ namespace {
 
 struct Orders {
     rl::memory_order publish = rl::mo_release; // pindown_table_publish()
-    rl::memory_order hold = rl::mo_acquire;    // the compare-and-swap of a hit
+    rl::memory_order hold = rl::mo_acquire;    // the addition of a holder
     rl::memory_order release = rl::mo_release; // the subtraction of a holder
     rl::memory_order observe = rl::mo_acquire; // pindown_observe()
 } orders;
 
-constexpr uint64_t generation_step = PINDOWN_WORD_GENERATION & -PINDOWN_WORD_GENERATION;
-
-// Two threads hit while the kernel kills the entry and reuses its slot, twice. The generation has
-// one bit here, so the last entry's word can equal the first's.
+// Two threads hit while the kernel kills the entry and reuses its slot, twice. There is no
+// generation here, so the last entry's word can equal the first's.
 struct Slot : rl::test_suite<Slot, 3> {
     rl::atomic<uint64_t> word;
     rl::atomic<int> buffer, key; // a key names its entry; entry n serves buffer n
@@ -48,12 +46,8 @@ struct Slot : rl::test_suite<Slot, 3> {
 
     void hit(int wanted) {
         bool gone = unmapped($).load(rl::mo_acquire) >= wanted;
-        uint64_t seen = word($).load(rl::mo_relaxed);
-        if ((seen & PINDOWN_WORD_SLOW) || buffer($).load(rl::mo_relaxed) != wanted ||
-            !word($).compare_exchange_strong(seen, seen + PINDOWN_WORD_HOLDER, orders.hold,
-                                             rl::mo_relaxed))
-            return;
-        if (buffer($).load(rl::mo_relaxed) == wanted) {
+        uint64_t was = word($).fetch_add(PINDOWN_WORD_HOLDER, orders.hold);
+        if (!(was & PINDOWN_WORD_SLOW) && buffer($).load(rl::mo_relaxed) == wanted) {
             RL_ASSERT(!gone);
             RL_ASSERT(key($).load(rl::mo_relaxed) == wanted);
             RL_ASSERT(registered($) == wanted);
@@ -78,7 +72,7 @@ struct Slot : rl::test_suite<Slot, 3> {
         registered($) = entry + 1;
         buffer($).store(entry + 1, rl::mo_relaxed);
         key($).store(entry + 1, rl::mo_relaxed);
-        word($).store(~seen & generation_step, orders.publish);
+        word($).fetch_sub(PINDOWN_WORD_DEAD, orders.publish);
         return true;
     }
 };

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /*
  * The slot protocol, under sequential consistency. Two threads compete for one slot on behalf of
- * two buffers, so the slot is reused; the generation has one bit, so it wraps. An atomic block is
- * one atomic operation, or a section under cache->lock that touches the word at most once.
+ * two buffers, so the slot is reused. A hit goes for the slot whatever is in it, as it may once the
+ * generation has wrapped. An atomic block is one atomic operation, or a section under cache->lock
+ * that touches the word at most once.
  *
  * Each NO_* macro removes one safeguard, and must make an assertion fail.
  */
@@ -19,7 +20,6 @@ bool in_doubt;		/* and it may be a split or a discard; any other holds the mmap 
 /* The word and the slot. A key stands for the buffer and the page that its MR pinned. */
 byte holders;
 bool dead = true, recheck;
-bit generation;
 bit slot_buffer, key_buffer;
 byte key_page;
 
@@ -49,7 +49,8 @@ inline bury() {
 }
 
 inline release() {
-	atomic { holders--; last = dead && holders == 0 }
+	atomic { assert(holders > 0); holders--; last = dead }
+	last = last && holders == 0;
 	atomic {
 		if
 		:: last -> doom_if_released()	/* REAP, perhaps on a slot that was reused since */
@@ -60,9 +61,9 @@ inline release() {
 }
 
 proctype thread(byte rounds) {
-	bit want, seen_generation;
-	byte floor, seen_holders, pinned;
-	bool last, must_fail;
+	bit want;
+	byte floor, pinned;
+	bool last, slow, must_fail;
 
 next:	atomic {
 		if
@@ -74,25 +75,19 @@ next:	atomic {
 		must_fail = want == 0 && forbidden
 	}
 
-	/* The hit path. */
-	atomic {
-		if
-		:: dead || recheck -> goto ioctl
-		:: else -> seen_holders = holders; seen_generation = generation
-		fi
-	}
+	/* The hit path. By the time of its addition the entry may be dead, or gone. */
 	if
-	:: slot_buffer != want -> goto ioctl
+	:: dead || recheck -> goto ioctl
 	:: else
 	fi;
-	atomic {
-		if
-		:: !dead && !recheck && holders == seen_holders && generation == seen_generation ->
-			holders++; seen_holders = 0; seen_generation = 0
-		:: else -> goto ioctl
-		fi
-	}
-#ifndef NO_SECOND_MATCH
+	atomic { holders++; slow = dead || recheck }
+#ifndef NO_SECOND_LOOK
+	if
+	:: atomic { slow -> slow = false } release(); goto ioctl
+	:: else
+	fi;
+#endif
+#ifndef NO_MATCH
 	if
 	:: slot_buffer != want -> release(); goto ioctl
 	:: else
@@ -101,7 +96,6 @@ next:	atomic {
 	goto use;
 
 ioctl:	atomic {
-		seen_holders = 0; seen_generation = 0;
 		if
 		:: state == LIVE && entry_buffer == want && !recheck -> holders++; goto use
 		:: state == LIVE && entry_buffer == want && recheck && MAY_RECHECK && ALLOWED(want) ->
@@ -123,8 +117,10 @@ ioctl:	atomic {
 #ifdef NO_RACE_RETRY
 		collided = false;
 #endif
-		generation = 1 - generation;
-		holders = 1; recheck = false; dead = collided;
+#ifdef NO_ADDITION
+		holders = 0;
+#endif
+		holders++; recheck = false; dead = collided;
 		state = (collided -> DEAD : LIVE)
 	}
 

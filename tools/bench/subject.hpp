@@ -60,9 +60,12 @@ class InlineSubject : public Subject {
 public:
     void cycle(std::span<const Range> ranges, size_t repeats) final {
         auto &self = static_cast<Final &>(*this);
-        for (size_t i = 0; i < repeats; i++)
-            for (Range range : ranges)
-                self.cycle_one(range);
+        auto next = ranges.begin();
+        for (size_t left = repeats * ranges.size(); left != 0; left--) {
+            self.cycle_one(*next);
+            if (++next == ranges.end())
+                next = ranges.begin();
+        }
     }
 
 protected:

@@ -146,6 +146,9 @@ public:
     void cycle_one(Range range) {
         pindown_lease lease;
         detail::check(pindown_acquire(cache_.get(), range.addr, range.length, rights, &lease));
+        // Stands for a transfer, so that the release cannot reuse what the acquire had in
+        // registers.
+        asm volatile("" : : "r"(&lease) : "memory");
         detail::check(pindown_release(cache_.get(), &lease));
     }
     void flush() override { cache_.flush(); }

@@ -35,10 +35,10 @@
  * struct pindown_word. Element 0 of the first is a struct pindown_header.
  * Elements from header.nr_slots on may raise SIGBUS. A child inherits neither.
  *
- * To acquire: find a slot that matches, and compare-and-swap its word from a
- * value with no PINDOWN_WORD_SLOW bit to that value plus HOLDER plus HIT, with
- * acquire ordering. Only now does the slot stand still: match it again, then
- * read its keys.
+ * To acquire: find a slot that matches and whose word has no PINDOWN_WORD_SLOW
+ * bit, and add HOLDER and HIT to the word, with acquire ordering. If it still
+ * had no such bit, the slot now stands still: match it again, then read its
+ * keys. If either check fails, release it, and take the HIT back as well.
  *
  * To release: subtract HOLDER, with release ordering. Whoever takes the last
  * holder from a DEAD word calls PINDOWN_IOC_REAP.
