@@ -214,6 +214,7 @@ static struct pindown_entry *prepare(struct pindown_cache *cache,
 	if (bytes <= pindown_tightest_byte_limit(cache) &&
 	    bytes <= pindown_memlock_share()) {
 		pindown_charge(entry);
+		pindown_announce(entry);
 		if (!pindown_fit_limits(cache) || !pindown_fit_memlock(cache, bytes))
 			keep_out(entry);
 	}

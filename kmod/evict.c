@@ -5,15 +5,19 @@
  * A new entry waits in a probation queue, and moves to the proven queue if it
  * is used again before its turn. Proven entries get a second chance, as on a
  * clock, and are looked at only while probation is short. A scan through cold
- * buffers therefore displaces nothing but itself. An entry that comes back soon
- * after losing its probation (a ghost) starts out proven.
+ * buffers therefore displaces nothing but itself.
+ *
+ * An entry that comes back soon after losing its probation (a ghost) starts out
+ * proven, and takes a proven entry's room. So a new working set pushes the old
+ * one out, while in a loop that outgrows the limit the ghosts push each other
+ * out, and the rest of the loop stays.
  */
 #include "pindown.h"
 
 #include <linux/hash.h>
 #include <linux/vmstat.h>
 
-#define PROBATION_SHARE 10	/* one entry in this many */
+#define PROBATION_SHARE 4	/* one entry in this many */
 #define PATIENCE 256UL		/* steps, when a caller waits for room */
 #define MAX_SWEEP_MS 2000ULL	/* a word's hit count must not wrap in this */
 #define MIN_SWEEP_MS 10ULL
@@ -40,31 +44,44 @@ unsigned long pindown_sweep_period(const struct pindown_cache *cache)
 	return msecs_to_jiffies(min(max(idle_ms(cache) / 4, least), MAX_SWEEP_MS));
 }
 
+/* Call before room is made for a pending entry. A race costs a worse choice. */
+void pindown_announce(struct pindown_entry *entry)
+{
+	u16 mark, *ghost = ghost_of(entry, &mark);
+
+	entry->proven = READ_ONCE(*ghost) == mark;
+	WRITE_ONCE(entry->cache->ghost_returns, entry->proven);
+}
+
 /* Make a pending entry live. */
 void pindown_enqueue(struct pindown_entry *entry)
 {
 	struct pindown_cache *cache = entry->cache;
-	u16 mark, *ghost = ghost_of(entry, &mark);
 
 	lockdep_assert_held(&cache->lock);
 
 	entry->state = PINDOWN_LIVE;
-	entry->proven = *ghost == mark;
+	WRITE_ONCE(cache->ghost_returns, false);
 	cache->nr_probation += !entry->proven;
 	list_add_tail(&entry->link,
 		      entry->proven ? &cache->proven : &cache->probation);
 	interval_tree_insert(&entry->index, &cache->index);
 }
 
-static struct pindown_entry *next_in_line(struct pindown_cache *cache)
+/* Probation has its turn anyway once a search has taken @steps in vain. */
+static struct pindown_entry *next_in_line(struct pindown_cache *cache,
+					  unsigned long steps)
 {
 	unsigned long entries = pindown_used(cache, PINDOWN_CACHE, PINDOWN_ENTRIES);
-	struct list_head *queue = &cache->probation;
+	bool ghost = READ_ONCE(cache->ghost_returns);
+	bool proven_first = (ghost || cache->nr_probation < entries / PROBATION_SHARE) &&
+			    steps < min(entries - cache->nr_probation, PATIENCE);
 
-	if (!list_empty(&cache->proven) &&
-	    (!cache->nr_probation || cache->nr_probation < entries / PROBATION_SHARE))
-		queue = &cache->proven;
-	return list_first_entry_or_null(queue, struct pindown_entry, link);
+	if (!cache->nr_probation || (proven_first && !list_empty(&cache->proven)))
+		return list_first_entry_or_null(&cache->proven, struct pindown_entry, link);
+	/* In a loop the oldest entry is the next to be used. */
+	return list_entry(ghost ? cache->probation.prev : cache->probation.next,
+			  struct pindown_entry, link);
 }
 
 /* Evict the entry, or send it to the back. Returns whether it went. */
@@ -78,7 +95,7 @@ static bool judge(struct pindown_entry *entry, int nid, bool spare_used,
 		pindown_observe(entry);
 		if (!(spare_used && entry->used) && pindown_kill_idle(entry, cause)) {
 			if (!entry->proven)
-				*ghost = mark;
+				WRITE_ONCE(*ghost, mark);
 			return true;
 		}
 		entry->used = false;
@@ -107,7 +124,7 @@ unsigned long pindown_evict_one(struct pindown_cache *cache, int nid,
 	}
 	for (step = 0; step < steps && !bytes; step++) {
 		spin_lock(&cache->lock);
-		entry = next_in_line(cache);
+		entry = next_in_line(cache, step);
 		if (entry && judge(entry, nid, step < round, cause))
 			bytes = pindown_span(&entry->range);
 		spin_unlock(&cache->lock);

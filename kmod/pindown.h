@@ -150,6 +150,7 @@ struct pindown_cache {
 	u32 backed;			/* the slots up to this have pages */
 	struct pindown_account *accounts[PINDOWN_NR_SCOPES];
 	unsigned long passed_over;	/* under pindown_caches_lock */
+	bool ghost_returns;		/* room is being made for one */
 
 	/* Guards what follows, and the state, links and flags of each entry. */
 	spinlock_t lock;
@@ -271,6 +272,7 @@ int pindown_check_mappings(const struct pindown_cache *cache,
 			   const struct pindown_range *range, bool registered);
 
 /* evict.c */
+void pindown_announce(struct pindown_entry *entry);
 void pindown_enqueue(struct pindown_entry *entry);
 unsigned long pindown_evict_one(struct pindown_cache *cache, int nid,
 				enum pindown_cause cause);

@@ -79,6 +79,29 @@ BOOST_AUTO_TEST_CASE(a_new_working_set_takes_over) {
         BOOST_TEST(has(cache, buffer.bytes()));
 }
 
+BOOST_AUTO_TEST_CASE(a_loop_beyond_the_limit_keeps_most_of_its_entries) {
+    constexpr uint64_t passes = 8;
+    auto all = buffers(25, page);
+    set(&pindown_options::max_entries, 20);
+    for (uint64_t pass = 0; pass <= passes; pass++)
+        for (const Buffer &buffer : all)
+            use(cache, buffer.bytes());
+    // LRU would have none. The ghosts' marks can collide, so not all 19 are certain.
+    BOOST_TEST(cache.stats().hits >= passes * 14);
+}
+
+BOOST_AUTO_TEST_CASE(an_idle_entry_is_found_among_many_held_ones) {
+    auto held = buffers(39, page), fresh = buffers(3, page);
+    set(&pindown_options::max_entries, 40);
+    std::vector<Lease> leases(held.size());
+    for (size_t i = 0; i < held.size(); i++)
+        leases[i] = cache.acquire(held[i].data(), page, local_access);
+    for (const Buffer &buffer : fresh)
+        use(cache, buffer.bytes());
+    BOOST_TEST(cache.stats().evictions == 2U);
+    BOOST_TEST(has(cache, fresh.back().bytes()));
+}
+
 BOOST_AUTO_TEST_CASE(the_idle_time_ends_a_released_rkey_but_not_a_held_one) {
     Buffer idle(page), held(page);
     Lease lease = cache.acquire(held.data(), page, remote_access);

@@ -102,6 +102,25 @@ void zipf(Replay &replay, Random &random) {
         replay.transfer({pool[choose(random)]});
 }
 
+// Ten passes through buffers that exceed the limit by a quarter.
+void loop(Replay &replay, Random &) {
+    constexpr size_t length = 128 * KiB;
+    Buffers pool(trace_limit / length * 5 / 4, length);
+    for (int pass = 0; pass < 10; pass++)
+        for (Range range : pool.all())
+            replay.transfer({range});
+}
+
+// Four sets of buffers, each three quarters of the limit, take turns for eight passes each.
+void phases(Replay &replay, Random &) {
+    constexpr size_t length = 128 * KiB, count = trace_limit / length * 3 / 4;
+    Buffers pool(4 * count, length);
+    for (size_t first = 0; first < pool.count(); first += count)
+        for (int pass = 0; pass < 8; pass++)
+            for (Range range : pool.all().subspan(first, count))
+                replay.transfer({range});
+}
+
 class Trace : public Trial {
 public:
     Trace(std::string subject, const Settings &settings, const Case &point)
@@ -109,7 +128,7 @@ public:
           point_(point) {}
 
     Sample sample() override {
-        constexpr std::array traces = {halo, all_to_all, window, zipf};
+        constexpr std::array traces = {halo, all_to_all, window, zipf, loop, phases};
         static_assert(traces.size() == trace_names.size());
         auto subject = make_subject(subject_, settings_);
         Replay replay(*subject);

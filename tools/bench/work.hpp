@@ -43,7 +43,8 @@ struct Work {
 
 const std::vector<Work> &works();
 
-constexpr std::array<std::string_view, 4> trace_names = {"halo", "all-to-all", "window", "zipf"};
+constexpr std::array<std::string_view, 6> trace_names = {"halo", "all-to-all", "window",
+                                                         "zipf", "loop",       "phases"};
 constexpr uint64_t trace_limit = uint64_t{16} << 20;
 
 std::unique_ptr<Trial> prepare_trace(const std::string &subject, const Settings &settings,
