@@ -166,8 +166,10 @@ int pindown_parse_size(const char *text, uint64_t *bytes);
 #endif
 
 /* With PINDOWN_NO_INLINE, every acquire and release is a call into the library. */
-#if defined(__GNUC__) && !defined(PINDOWN_NO_INLINE)
+#if defined(__GNUC__) && defined(__has_include) && !defined(PINDOWN_NO_INLINE)
+#if __has_include(<pindown_inline.h>) && __has_include(<linux/pindown.h>)
 #include <pindown_inline.h>
+#endif
 #endif
 
 #endif

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /*
- * A repeated hit and its release, compiled into the caller. <pindown.h> includes this file; name
- * nothing in it yourself. It is user space's half of the slot protocol in <linux/pindown.h>, and
- * all memory ordering is here.
+ * A repeated hit and its release, compiled into the caller. <pindown.h> includes this file, and a
+ * program need name nothing in it. It is user space's half of the slot protocol in
+ * <linux/pindown.h>, and all memory ordering is here.
  *
  * Programs carry this code, so the front, the hash and the token are ABI. A library can still
  * change anything behind them: while its front is zero, every call reaches it.
@@ -44,7 +44,7 @@ void pindown_front_reap(struct pindown_cache *cache, size_t place);
 
 /* Always odd, so that no request matches an empty cell. */
 PINDOWN_INLINE uint64_t pindown_front_hash(uint64_t start, uint64_t length, unsigned access) {
-    return (2 * start + length * 0x4a8be922 + (2 * (uint64_t)access + 1)) * 0x9e3779b97f4a7c15;
+    return (2 * start + length * 0x4a8be922 + (2 * access + 1)) * 0x9e3779b97f4a7c15;
 }
 
 PINDOWN_INLINE struct pindown_front_cell *pindown_front_cell_of(struct pindown_front *front,
@@ -86,8 +86,7 @@ PINDOWN_INLINE int pindown_word_let_go(uint64_t *word, uint64_t false_hit) {
 
 /* Whether two words have the same generation and flags. */
 PINDOWN_INLINE int pindown_word_agrees(uint64_t word, uint32_t other) {
-    return (((uint32_t)word ^ other) & (uint32_t)(PINDOWN_WORD_GENERATION | PINDOWN_WORD_SLOW)) ==
-           0;
+    return !(((uint32_t)word ^ other) & (uint32_t)(PINDOWN_WORD_GENERATION | PINDOWN_WORD_SLOW));
 }
 
 /* A change of policy kills the entries that it forbids, so the slot alone decides. */

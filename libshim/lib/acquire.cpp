@@ -120,8 +120,12 @@ template <OnMiss on_miss, bool exact>
 template <OnMiss on_miss>
 [[gnu::always_inline]] inline int acquire(pindown_cache *cache, const void *addr, size_t length,
                                           uint64_t iova, unsigned access, pindown_lease *lease) {
-    if (cache == nullptr || lease == nullptr || iova != reinterpret_cast<uintptr_t>(addr) ||
-        !cache->attached() || (access & PINDOWN_ACCESS_EXACT) != 0 ||
+    if (cache == nullptr || lease == nullptr || iova != reinterpret_cast<uintptr_t>(addr))
+        [[unlikely]]
+        return search<on_miss>(cache, addr, length, access, lease, iova);
+    if (access < peek(cache->attachment.covering_below)) [[likely]]
+        return guess<on_miss, false>(cache, addr, length, access, lease);
+    if (!cache->attached() || (access & PINDOWN_ACCESS_EXACT) != 0 ||
         peek(cache->table().header().nr_retired) != 0) [[unlikely]]
         return search<on_miss>(cache, addr, length, access, lease, iova);
     if (needs_exact(cache->table(), access))

@@ -16,6 +16,9 @@ namespace pindown {
 // finds no table, and never uses its parent's entries.
 struct Attachment {
     pindown_front front;
+    // Lesser rights go straight to the hints for covering entries. It follows the policy as of the
+    // last miss, which is enough for a guess, and stays zero in library mode.
+    unsigned covering_below;
     Hints hints;
 };
 

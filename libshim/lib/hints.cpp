@@ -16,7 +16,7 @@ constexpr int max_bits = std::bit_width(PINDOWN_MAX_SLOTS * cells_per_slot - 1);
 
 } // namespace
 
-// With room for the last place's window.
+// With room for the last home's window.
 size_t Hints::bytes_for(int bits) { return ((size_t{1} << bits) + window) * sizeof(uint32_t); }
 
 // The cells never move or shrink, so a reader is safe with any shift that it has seen.
@@ -28,8 +28,6 @@ int Hints::open() {
     cells_ = static_cast<uint32_t *>(reserved);
     madvise(cells_, bytes_for(max_bits), MADV_DONTFORK);
     munlock(cells_, bytes_for(max_bits)); // mlockall() would charge for all of it
-    // Only a large table gets one, and it saves each lookup there a TLB miss.
-    madvise(cells_, bytes_for(max_bits), MADV_HUGEPAGE);
     return resize(min_bits);
 }
 
@@ -47,7 +45,7 @@ int Hints::resize(int bits) {
 }
 
 void Hints::insert(uint64_t hash, uint32_t hint) {
-    uint32_t *first = place(hash);
+    uint32_t *first = home(hash);
     for (uint32_t *cell = first; cell != first + window; cell++) {
         uint32_t there = peek(*cell);
         if (there == hint)
@@ -81,9 +79,9 @@ void Hints::file(const Table &table, uint32_t slot) {
     }
     uint32_t first = step_of(start, order), last = step_of(end - 1, order);
     bool straddles = start >> order != (end - 1) >> order;
-    insert(hash(start >> order, order, access), steps(first, straddles ? 63 : last) | slot);
+    insert(hash_granule(start, order, access), steps(first, straddles ? 63 : last) | slot);
     if (straddles)
-        insert(hash((end - 1) >> order, order, access), steps(0, last) | slot);
+        insert(hash_granule(end - 1, order, access), steps(0, last) | slot);
 }
 
 void Hints::rebuild(const Table &table) {

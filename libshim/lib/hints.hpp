@@ -24,7 +24,7 @@ public:
 
     // The likeliest slot, unchecked.
     [[nodiscard]] uint32_t guess_exact(const Request &request) const {
-        return peek(*place(hash_exact(request))) & slot_mask;
+        return peek(*home(hash_exact(request))) & slot_mask;
     }
 
     [[nodiscard]] uint32_t guess_covering(const Request &request) const {
@@ -32,14 +32,12 @@ public:
         int order = peek(least_order_);
         if ((request.end - request.start - 1) >> order != 0) [[unlikely]]
             order = std::countr_zero(sizes_for(request) | uint64_t{1} << 63);
-        const uint32_t *cell = place(hash(request.start >> order, order, request.access));
+        const uint32_t *cell = home(hash_granule(request.start, order, request.access));
         // Two entries often share a granule. A branch between them would be mispredicted, and among
         // many entries only after a cache miss.
         uint32_t first = peek(cell[0]), second = peek(cell[1]);
-        return (__builtin_expect_with_probability(spans(first, step_of(request.start, order)), true,
-                                                  0.5)
-                    ? first
-                    : second) &
+        bool in_first = spans(first, step_of(request.start, order));
+        return (__builtin_expect_with_probability(in_first, true, 0.5) ? first : second) &
                slot_mask;
     }
 
@@ -54,7 +52,7 @@ public:
         for (uint64_t sizes = sizes_for(request); sizes != 0; sizes &= sizes - 1) {
             int order = std::countr_zero(sizes);
             uint32_t slot =
-                probe<false>(table, request, hash(request.start >> order, order, request.access),
+                probe<false>(table, request, hash_granule(request.start, order, request.access),
                              [step = step_of(request.start, order)](uint32_t hint) {
                                  return spans(hint, step);
                              });
@@ -68,16 +66,19 @@ public:
     void learn(const Table &table, uint32_t slot);
 
 private:
-    static constexpr int min_bits = 10; // of a place
-    static constexpr int window = 256;  // cells that a hint may lie from its place
+    static constexpr int min_bits = 10; // of a home
+    static constexpr int window = 256;  // cells that a hint may lie from its home
     static constexpr uint32_t slot_mask = PINDOWN_MAX_SLOTS - 1;
 
-    // The top bits give a place, and lower ones a tag that saves looking at most wrong slots.
-    static uint64_t hash(uint64_t place, uint64_t size, uint32_t access) {
-        return (place + (size + access) * 0x2545f491) * 0x9e3779b97f4a7c15;
+    // The top bits give a home, and lower ones a tag that saves looking at most wrong slots.
+    static uint64_t hash(uint64_t where, uint64_t size, uint32_t access) {
+        return (where + (size + access) * 0x2545f491) * 0x9e3779b97f4a7c15;
     }
     static uint64_t hash_exact(const Request &request) {
         return hash(request.start, request.end - request.start, request.access);
+    }
+    static uint64_t hash_granule(uint64_t address, int order, uint32_t access) {
+        return hash(address >> order, 0, access);
     }
     static uint32_t tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 8) & ~slot_mask; }
 
@@ -91,7 +92,7 @@ private:
         return step - (hint >> 26) <= (hint >> 20 & 63);
     }
 
-    [[nodiscard]] uint32_t *place(uint64_t hash) const { return cells_ + (hash >> peek(shift_)); }
+    [[nodiscard]] uint32_t *home(uint64_t hash) const { return cells_ + (hash >> peek(shift_)); }
 
     // The granule sizes in use that are large enough.
     [[nodiscard]] uint64_t sizes_for(const Request &request) const {
@@ -102,7 +103,7 @@ private:
     template <bool exact>
     [[nodiscard]] uint32_t probe(const Table &table, const Request &request, uint64_t hash,
                                  auto may_match) const {
-        const uint32_t *cell = place(hash);
+        const uint32_t *cell = home(hash);
         for (const uint32_t *end = cell + window; cell != end; cell++) {
             uint32_t hint = peek(*cell), slot = hint & slot_mask;
             if (hint == none)
@@ -123,7 +124,7 @@ private:
     uint32_t *cells_;
     uint64_t granule_sizes_; // a bit for each
     int least_order_;        // the lowest of those bits
-    int shift_;              // 64 less the bits of a place
+    int shift_;              // 64 less the bits of a home
     alignas(64) std::atomic<uint32_t> filled_;
     std::atomic_flag rebuilding_;
 };

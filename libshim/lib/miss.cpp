@@ -32,6 +32,14 @@ int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
     return error;
 }
 
+void follow_policy(pindown_cache &cache) {
+    bool covering = peek(cache.table().header().policy) == PINDOWN_POLICY_COVERING;
+    unsigned below = 1 + (covering ? PINDOWN_ACCESS_CACHEABLE : PINDOWN_ACCESS_LOCAL_WRITE);
+    // Hits on other CPUs read this line, so write it only for a change.
+    if (!cache.library_mrs && peek(cache.attachment.covering_below) != below)
+        poke(cache.attachment.covering_below, below);
+}
+
 bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
     const Table table = cache.table();
     if (!cache.attached() || (wanted.access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
@@ -54,6 +62,7 @@ bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lea
 
     table.fill(lease, command.slot, table.word(command.slot) & PINDOWN_WORD_GENERATION);
     cache.attachment.hints.learn(table, command.slot);
+    follow_policy(cache);
     return true;
 }
 

@@ -37,29 +37,29 @@ struct Table {
         return *reinterpret_cast<const pindown_header *>(slots);
     }
 
-    [[nodiscard]] uint64_t *word_of(uint32_t slot) const {
+    [[nodiscard]] uint64_t *word_of(size_t slot) const {
         return reinterpret_cast<uint64_t *>(slots + slot) + PINDOWN_FRONT_PLACES;
     }
 
-    [[nodiscard]] uint64_t word(uint32_t slot) const { return peek(*word_of(slot)); }
+    [[nodiscard]] uint64_t word(size_t slot) const { return peek(*word_of(slot)); }
 
     // Only a guess unless the caller holds the slot, so a torn read does no harm, and plain reads
     // fold into the comparisons.
     template <bool exact>
-    [[nodiscard]] bool has_range(uint32_t index, const Request &request) const {
+    [[nodiscard]] bool has_range(size_t index, const Request &request) const {
         const pindown_slot &slot = slots[index];
         return usually(exact ? slot.start == request.start : slot.start <= request.start) &&
                usually(exact ? slot.end == request.end : slot.end >= request.end);
     }
 
     template <bool exact>
-    [[nodiscard]] bool matches(uint32_t index, const Request &request) const {
+    [[nodiscard]] bool matches(size_t index, const Request &request) const {
         return has_range<exact>(index, request) && usually(slots[index].access == request.access) &&
                usually(slots[index].iova_offset == request.iova_offset);
     }
 
     // For a slot that the caller holds.
-    void fill(pindown_lease &lease, uint32_t slot, uint64_t word) const {
+    void fill(pindown_lease &lease, size_t slot, uint64_t word) const {
         static_assert(offsetof(pindown_slot, rkey) - offsetof(pindown_slot, lkey) ==
                       offsetof(pindown_lease, rkey));
         pindown_lease_fill(&lease, &slots[slot], place_of(slot), word);

@@ -4,6 +4,7 @@
 #include "real.hpp"
 #include "report.hpp"
 
+#include <pindown_inline.h>
 #include <pthread.h>
 
 #include <cstdlib>

@@ -2,6 +2,8 @@
 // The inline hit. Its cells are only guesses, so these tests make them wrong.
 #include "support/cached.hpp"
 
+#include <pindown_inline.h>
+
 using namespace pindown;
 using namespace pindown::test;
 
@@ -134,6 +136,17 @@ BOOST_AUTO_TEST_CASE(a_late_hold_outlasts_the_reuse_of_its_slot) {
     next.release();
     cache.flush();
     BOOST_TEST(pinned() == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(a_hit_that_is_taken_back_does_not_upset_the_counter) {
+    NEEDS_FRONT();
+    pindown_front_cell cell = warm(bytes, local_access);
+    pindown_word_hold(&word(cell));
+    uint64_t seen = cache.stats().hits;
+    pindown_word_let_go(&word(cell), PINDOWN_WORD_HIT);
+    BOOST_TEST(cache.stats().hits == seen);
+    use(cache, bytes);
+    BOOST_TEST(cache.stats().hits == seen);
 }
 
 BOOST_AUTO_TEST_CASE(a_child_finds_the_front_empty) {
