@@ -138,6 +138,7 @@ static void bury(struct pindown_entry *entry, enum pindown_cause cause)
 {
 	struct pindown_cache *cache = entry->cache;
 
+	WRITE_ONCE(entry->slot->serial, 0);
 	interval_tree_remove(&entry->index, &cache->index);
 	list_del(&entry->link);
 	cache->nr_probation -= !entry->proven;

@@ -29,7 +29,7 @@ extern "C" {
 struct pindown_front_cell {
     uint64_t hash;
     uint32_t place;
-    uint32_t generation; /* as in the word */
+    uint32_t serial;
 };
 
 /* The start of every struct pindown_cache. It is zero in a child, and where nothing is cached. */
@@ -84,20 +84,15 @@ PINDOWN_INLINE int pindown_word_let_go(uint64_t *word, uint64_t false_hit) {
             PINDOWN_WORD_DEAD) != 0;
 }
 
-/* Whether two words have the same generation and flags. */
-PINDOWN_INLINE int pindown_word_agrees(uint64_t word, uint32_t other) {
-    return !(((uint32_t)word ^ other) & (uint32_t)(PINDOWN_WORD_GENERATION | PINDOWN_WORD_SLOW));
-}
-
 /* A change of policy kills the entries that it forbids, so the slot alone decides. */
 PINDOWN_INLINE int pindown_slot_serves(const struct pindown_slot *slot, uint64_t start,
                                        uint64_t end, unsigned access) {
-    if (PINDOWN_RARELY(slot->iova_offset != 0) || PINDOWN_RARELY(access & PINDOWN_ACCESS_EXACT))
+    if (PINDOWN_RARELY(access & PINDOWN_ACCESS_EXACT))
         return 0;
     if ((access & PINDOWN_ACCESS_REMOTE) &&
-        !PINDOWN_RARELY(slot->access != (access | PINDOWN_ACCESS_EXACT)))
+        !PINDOWN_RARELY(slot->plain_access != (access | PINDOWN_ACCESS_EXACT)))
         return !PINDOWN_RARELY(slot->start != start) && !PINDOWN_RARELY(slot->end != end);
-    return !PINDOWN_RARELY(slot->access != access) && !PINDOWN_RARELY(slot->start > start) &&
+    return !PINDOWN_RARELY(slot->plain_access != access) && !PINDOWN_RARELY(slot->start > start) &&
            !PINDOWN_RARELY(slot->end < end) && !PINDOWN_RARELY(start >= end);
 }
 
@@ -108,7 +103,7 @@ PINDOWN_INLINE int pindown_front_hit(struct pindown_cache *cache, const void *ad
     uint64_t start = (uintptr_t)addr, hash = pindown_front_hash(start, length, access);
     const struct pindown_front_cell *cell;
     const struct pindown_slot *slot;
-    uint64_t *word, was;
+    uint64_t *at, was;
     size_t place;
 
     if (PINDOWN_RARELY(!cache) || PINDOWN_RARELY(!lease) || PINDOWN_RARELY(iova != start))
@@ -117,17 +112,17 @@ PINDOWN_INLINE int pindown_front_hit(struct pindown_cache *cache, const void *ad
     if (PINDOWN_RARELY(PINDOWN_PEEK(cell->hash) != hash))
         return 0;
     place = PINDOWN_PEEK(cell->place);
-    word = front->table + place + PINDOWN_FRONT_PLACES;
-    slot = (const struct pindown_slot *)(const void *)(word - PINDOWN_FRONT_PLACES);
+    at = front->table + place;
+    slot = (const struct pindown_slot *)(const void *)at;
     /* Even a brief hold of the slot's next entry could put off that one's deregistration. */
-    if (PINDOWN_RARELY(!pindown_word_agrees(PINDOWN_PEEK(*word), PINDOWN_PEEK(cell->generation))))
+    if (PINDOWN_RARELY(slot->serial != PINDOWN_PEEK(cell->serial)))
         return 0;
 
-    /* Only a held slot stands still. Generations wrap, so no key rests on one. */
-    was = pindown_word_hold(word);
+    /* Only a held slot stands still. Hashes collide and serials wrap, so no key rests on them. */
+    was = pindown_word_hold(at + PINDOWN_FRONT_PLACES);
     if (PINDOWN_RARELY(was & PINDOWN_WORD_SLOW) ||
         PINDOWN_RARELY(!pindown_slot_serves(slot, start, start + length, access))) {
-        if (pindown_word_let_go(word, PINDOWN_WORD_HIT))
+        if (pindown_word_let_go(at + PINDOWN_FRONT_PLACES, PINDOWN_WORD_HIT))
             pindown_front_reap(cache, place);
         return 0;
     }
@@ -139,6 +134,7 @@ PINDOWN_INLINE int pindown_front_hit(struct pindown_cache *cache, const void *ad
 PINDOWN_INLINE int pindown_front_release(struct pindown_cache *cache, struct pindown_lease *lease) {
     struct pindown_front *front = (struct pindown_front *)(void *)cache;
     uint64_t *word;
+    uint32_t changed;
     size_t place;
 
     if (PINDOWN_RARELY(!cache) || PINDOWN_RARELY(!lease))
@@ -148,8 +144,9 @@ PINDOWN_INLINE int pindown_front_release(struct pindown_cache *cache, struct pin
         return 0;
     word = front->table + place + PINDOWN_FRONT_PLACES;
     /* A second release finds another generation, or no holder and so borrows from the flags. */
-    if (PINDOWN_RARELY(!pindown_word_agrees(PINDOWN_PEEK(*word) - PINDOWN_WORD_HOLDER,
-                                            pindown_token_halves(lease)[1])))
+    changed =
+        (uint32_t)(PINDOWN_PEEK(*word) - PINDOWN_WORD_HOLDER) ^ pindown_token_halves(lease)[1];
+    if (PINDOWN_RARELY(changed & (PINDOWN_WORD_GENERATION | PINDOWN_WORD_SLOW)))
         return 0;
 
     if (PINDOWN_RARELY(pindown_word_let_go(word, 0)))

@@ -41,13 +41,14 @@ template <bool exact>
 // The front does not look for MRs that wait to be collected, so library mode does without it.
 // Gives 0, for a tail call.
 [[gnu::noipa]] int put_in_front(pindown_cache &cache, uint64_t start, uint64_t end, unsigned access,
-                                uint32_t slot, uint64_t word) {
-    if (cache.library_mrs)
+                                uint32_t slot) {
+    uint32_t serial = peek(cache.table().slots[slot].serial);
+    if (cache.library_mrs || serial == 0)
         return 0;
     uint64_t hash = pindown_front_hash(start, end - start, access & ~PINDOWN_ACCESS_EXACT);
     pindown_front_cell &cell = *pindown_front_cell_of(&cache.attachment.front, hash);
     poke(cell.place, static_cast<uint32_t>(place_of(slot)));
-    poke(cell.generation, static_cast<uint32_t>(word & PINDOWN_WORD_GENERATION));
+    poke(cell.serial, serial);
     poke(cell.hash, hash);
     return 0;
 }
@@ -67,7 +68,7 @@ template <bool exact>
     }
     table.fill(lease, slot, was);
     if (request.iova_offset == 0 && is_turn_for_front(was))
-        put_in_front(cache, request.start, request.end, request.access, slot, was);
+        put_in_front(cache, request.start, request.end, request.access, slot);
     return true;
 }
 
@@ -113,7 +114,7 @@ template <OnMiss on_miss, bool exact>
         return undo_and_search<on_miss>(cache, addr, length, access, lease, slot);
     table.fill(*lease, slot, was);
     if (is_turn_for_front(was)) [[unlikely]]
-        return put_in_front(*cache, request.start, request.end, request.access, slot, was);
+        return put_in_front(*cache, request.start, request.end, request.access, slot);
     return 0;
 }
 

@@ -24,6 +24,10 @@ struct Front : Cached {
         return *reinterpret_cast<pindown_front *>(cache.get());
     }
 
+    [[nodiscard]] const pindown_slot &slot(const pindown_front_cell &cell) const {
+        return *reinterpret_cast<pindown_slot *>(front().table + cell.place);
+    }
+
     [[nodiscard]] uint64_t &word(const pindown_front_cell &cell) const {
         return front().table[cell.place + PINDOWN_FRONT_PLACES];
     }
@@ -48,10 +52,10 @@ struct Front : Cached {
         return cell_of(range, access);
     }
 
-    // What a collision of hashes, or a generation that has wrapped, would leave in the front.
+    // What a collision of hashes, or a race with the slot's reuse, would leave in the front.
     void mislead(std::span<std::byte> range, unsigned access, pindown_front_cell to) const {
         to.hash = pindown_front_hash(iova_of(range.data()), range.size(), access);
-        to.generation = word(to) & PINDOWN_WORD_GENERATION;
+        to.serial = slot(to).serial;
         cell_of(range, access) = to;
     }
 };
@@ -118,6 +122,22 @@ BOOST_AUTO_TEST_CASE(a_wrong_cell_gives_no_key_and_leaves_no_trace) {
     Lease shifted = cache.acquire(bytes.data(), page, 0, local_access); // takes the same slot
     BOOST_TEST((word(local) & PINDOWN_WORD_HOLDERS) == 1U);
     BOOST_TEST(refused(bytes, local_access, local));
+}
+
+// A hold of the slot's next entry, however brief, could outlast a pindown_invalidate() of that one.
+BOOST_AUTO_TEST_CASE(a_stale_cell_stops_short_of_the_word) {
+    NEEDS_FRONT();
+    pindown_front_cell cell = warm(bytes, local_access);
+    auto *words = front().table + PINDOWN_FRONT_PLACES;
+    for (bool reused : {false, true}) {
+        cache.flush();
+        if (reused)
+            use(cache, bytes, remote_access);
+        BOOST_TEST(((word(cell) & PINDOWN_WORD_DEAD) == 0) == reused);
+        BOOST_TEST_REQUIRE(mprotect(words, page, PROT_READ) == 0);
+        BOOST_TEST(!in_front(bytes, local_access));
+        BOOST_TEST_REQUIRE(mprotect(words, page, PROT_READ | PROT_WRITE) == 0);
+    }
 }
 
 // Here a thread has added its holder to a slot whose entry is gone, and stalls.

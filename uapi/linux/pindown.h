@@ -80,6 +80,10 @@ struct pindown_word {
  * @access: the rights, which a request must equal, and PINDOWN_ACCESS_EXACT
  * @lkey: local key
  * @rkey: remote key
+ * @plain_access: @access if @iova_offset is zero, else all ones: one comparison
+ *	for both
+ * @serial: differs from that of the slot's earlier entries, and is zero once
+ *	this one is dead. It lags behind the word, so it only saves a vain hold.
  * @reserved: zero
  */
 struct pindown_slot {
@@ -89,7 +93,9 @@ struct pindown_slot {
 	__u32 access;
 	__u32 lkey;
 	__u32 rkey;
-	__u32 reserved[7];
+	__u32 plain_access;
+	__u32 serial;
+	__u32 reserved[5];
 };
 
 /* What becomes of keys with remote rights, from the strictest up. */

@@ -65,7 +65,8 @@ public:
         if (found == by_end_.end() || slots_[found->second].start > want.start) {
             if (header_->nr_slots == PINDOWN_MAX_SLOTS)
                 return ENOSPC;
-            want.lkey = want.rkey = header_->nr_slots++;
+            want.lkey = want.rkey = want.serial = header_->nr_slots++;
+            want.plain_access = want.access;
             slots_[want.lkey] = want;
             found = by_end_.insert_or_assign(want.end, want.lkey).first;
         }
@@ -77,8 +78,10 @@ public:
     }
 
     void flush() {
-        for (auto [end, slot] : by_end_)
+        for (auto [end, slot] : by_end_) {
             std::atomic_ref(words_[slot].value) |= PINDOWN_WORD_DEAD;
+            slots_[slot].serial = 0;
+        }
         by_end_.clear();
     }
 
