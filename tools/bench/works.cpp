@@ -111,7 +111,13 @@ private:
 class Miss : public SubjectTrial {
 public:
     Miss(const std::string &name, const Settings &settings, const Case &point)
-        : SubjectTrial(name, settings), buffers_(batch_for(point.size), point.size) {}
+        : SubjectTrial(name, settings), buffers_(batch_for(point.size), point.size) {
+        // Pages that happen to be neighbours in RAM register a quarter faster, so let none be.
+        for (size_t first : {size_t{0}, page})
+            for (Range range : buffers_.all())
+                for (size_t offset = first; offset < range.length; offset += 2 * page)
+                    range.addr[offset] = std::byte{1};
+    }
 
     Sample sample() override {
         return measure_and_flush(buffers_.count(), [&] { subject_->cycle(buffers_.all(), 1); });
