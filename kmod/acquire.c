@@ -214,8 +214,7 @@ static struct pindown_entry *prepare(struct pindown_cache *cache,
 	if (bytes <= pindown_tightest_byte_limit(cache) &&
 	    bytes <= pindown_memlock_share()) {
 		pindown_charge(entry);
-		pindown_announce(entry);
-		if (!pindown_fit_limits(cache) || !pindown_fit_memlock(cache, bytes))
+		if (!pindown_fit_entry(entry))
 			keep_out(entry);
 	}
 	pindown_try_reap(cache);

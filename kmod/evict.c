@@ -5,7 +5,7 @@
  * A new entry waits in a probation queue, and moves to the proven queue if it
  * is used again before its turn. Proven entries get a second chance, as on a
  * clock, and are looked at only while probation is short. A scan through cold
- * buffers therefore displaces nothing but itself.
+ * buffers therefore takes no more than probation's share.
  *
  * An entry that comes back soon after losing its probation (a ghost) starts out
  * proven, and takes a proven entry's room. So a new working set pushes the old
@@ -44,15 +44,6 @@ unsigned long pindown_sweep_period(const struct pindown_cache *cache)
 	return msecs_to_jiffies(min(max(idle_ms(cache) / 4, least), MAX_SWEEP_MS));
 }
 
-/* Call before room is made for a pending entry. A race costs a worse choice. */
-void pindown_announce(struct pindown_entry *entry)
-{
-	u16 mark, *ghost = ghost_of(entry, &mark);
-
-	entry->proven = READ_ONCE(*ghost) == mark;
-	WRITE_ONCE(entry->cache->ghost_returns, entry->proven);
-}
-
 /* Make a pending entry live. */
 void pindown_enqueue(struct pindown_entry *entry)
 {
@@ -61,7 +52,6 @@ void pindown_enqueue(struct pindown_entry *entry)
 	lockdep_assert_held(&cache->lock);
 
 	entry->state = PINDOWN_LIVE;
-	WRITE_ONCE(cache->ghost_returns, false);
 	cache->nr_probation += !entry->proven;
 	list_add_tail(&entry->link,
 		      entry->proven ? &cache->proven : &cache->probation);
@@ -213,7 +203,7 @@ static unsigned long pinned_bytes(struct mm_struct *mm)
 }
 
 /* Evict until the current process can pin @bytes more: at most its share. */
-bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes)
+static bool fit_memlock(struct pindown_cache *cache, unsigned long bytes)
 {
 	unsigned long share = pindown_memlock_share(), evicted;
 	long excess;
@@ -230,6 +220,21 @@ bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes)
 	}
 	pindown_reap(cache);
 	return excess <= 0;
+}
+
+/* Make room for a charged, pending entry. A race costs only a worse choice. */
+bool pindown_fit_entry(struct pindown_entry *entry)
+{
+	struct pindown_cache *cache = entry->cache;
+	u16 mark, *ghost = ghost_of(entry, &mark);
+	bool fits;
+
+	entry->proven = READ_ONCE(*ghost) == mark;
+	WRITE_ONCE(cache->ghost_returns, entry->proven);
+	fits = pindown_fit_limits(cache) &&
+	       fit_memlock(cache, pindown_span(&entry->range));
+	WRITE_ONCE(cache->ghost_returns, false);
+	return fits;
 }
 
 struct flush {

@@ -272,13 +272,12 @@ int pindown_check_mappings(const struct pindown_cache *cache,
 			   const struct pindown_range *range, bool registered);
 
 /* evict.c */
-void pindown_announce(struct pindown_entry *entry);
 void pindown_enqueue(struct pindown_entry *entry);
 unsigned long pindown_evict_one(struct pindown_cache *cache, int nid,
 				enum pindown_cause cause);
 bool pindown_fit_limits(struct pindown_cache *cache);
 unsigned long pindown_memlock_share(void);
-bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes);
+bool pindown_fit_entry(struct pindown_entry *entry);
 u32 pindown_flush(struct pindown_cache *cache, u64 min_length);
 void pindown_sweep_init(struct pindown_cache *cache);
 unsigned long pindown_sweep_period(const struct pindown_cache *cache);

@@ -87,7 +87,7 @@ PINDOWN_INLINE int pindown_word_let_go(uint64_t *word, uint64_t false_hit) {
 /* A change of policy kills the entries that it forbids, so the slot alone decides. */
 PINDOWN_INLINE int pindown_slot_serves(const struct pindown_slot *slot, uint64_t start,
                                        uint64_t end, unsigned access) {
-    if (PINDOWN_RARELY(access & PINDOWN_ACCESS_EXACT))
+    if (PINDOWN_RARELY(access & ~PINDOWN_ACCESS_CACHEABLE))
         return 0;
     if ((access & PINDOWN_ACCESS_REMOTE) &&
         !PINDOWN_RARELY(slot->plain_access != (access | PINDOWN_ACCESS_EXACT)))

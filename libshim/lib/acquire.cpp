@@ -24,7 +24,8 @@ template <bool exact>
     return {start, start + length, iova - start, access | (exact ? PINDOWN_ACCESS_EXACT : 0)};
 }
 
-// Only a held slot stands still, so one that was found a moment ago is matched again.
+// A slot is matched before its hold, which could put off another entry's deregistration, and again
+// after it, since only a held slot stands still.
 template <bool exact>
 [[gnu::always_inline]] inline bool confirm(const Table &table, uint32_t slot, uint64_t was,
                                            const Request &request) {
@@ -106,7 +107,7 @@ template <OnMiss on_miss, bool exact>
     auto iova = reinterpret_cast<uintptr_t>(addr);
     Request request = request_for<exact>(addr, length, access, iova);
     uint32_t slot = exact ? hints.guess_exact(request) : hints.guess_covering(request);
-    if ((!exact && request.end <= request.start) || !table.has_range<exact>(slot, request) ||
+    if ((!exact && request.end <= request.start) || !table.matches<exact>(slot, request) ||
         (table.word(slot) & PINDOWN_WORD_SLOW) != 0) [[unlikely]]
         return search<on_miss>(cache, addr, length, access, lease, iova);
     uint64_t was = pindown_word_hold(table.word_of(slot));
@@ -126,7 +127,7 @@ template <OnMiss on_miss>
         return search<on_miss>(cache, addr, length, access, lease, iova);
     if (access < peek(cache->attachment.covering_below)) [[likely]]
         return guess<on_miss, false>(cache, addr, length, access, lease);
-    if (!cache->attached() || (access & PINDOWN_ACCESS_EXACT) != 0 ||
+    if (!cache->attached() || (access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
         peek(cache->table().header().nr_retired) != 0) [[unlikely]]
         return search<on_miss>(cache, addr, length, access, lease, iova);
     if (needs_exact(cache->table(), access))

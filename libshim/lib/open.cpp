@@ -91,6 +91,8 @@ int map_table(pindown_cache &cache) {
     };
     auto *table = static_cast<char *>(mmap(nullptr, 2 * array_bytes, PROT_NONE,
                                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    if (table != MAP_FAILED)
+        munlock(table, 2 * array_bytes); // or mlockall() would charge for it beside the arrays
     bool mapped = table != MAP_FAILED && map(table, PROT_READ, PINDOWN_MMAP_SLOTS) &&
                   map(table + array_bytes, PROT_READ | PROT_WRITE, PINDOWN_MMAP_WORDS);
     int error = mapped ? cache.attachment.hints.open() : errno;

@@ -46,16 +46,13 @@ struct Table {
     // Only a guess unless the caller holds the slot, so a torn read does no harm, and plain reads
     // fold into the comparisons.
     template <bool exact>
-    [[nodiscard]] bool has_range(size_t index, const Request &request) const {
+    [[nodiscard]] bool matches(size_t index, const Request &request) const {
         const pindown_slot &slot = slots[index];
         return usually(exact ? slot.start == request.start : slot.start <= request.start) &&
-               usually(exact ? slot.end == request.end : slot.end >= request.end);
-    }
-
-    template <bool exact>
-    [[nodiscard]] bool matches(size_t index, const Request &request) const {
-        return has_range<exact>(index, request) && usually(slots[index].access == request.access) &&
-               usually(slots[index].iova_offset == request.iova_offset);
+               usually(exact ? slot.end == request.end : slot.end >= request.end) &&
+               usually(request.iova_offset == 0 ? slot.plain_access == request.access
+                                                : slot.access == request.access &&
+                                                      slot.iova_offset == request.iova_offset);
     }
 
     // For a slot that the caller holds.

@@ -238,6 +238,7 @@ int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, size_t length, i
         // The caller may be taking rights away, so the old key must not stay cached.
         pindown_invalidate_key(region->cache, region->lease.lkey);
         pindown_release(region->cache, &region->lease);
+        region->cache = nullptr; // it goes with its PD, which the MR may be leaving
     }
     region->real = real;
     region->mr = *real;

@@ -122,6 +122,7 @@ BOOST_AUTO_TEST_CASE(a_wrong_cell_gives_no_key_and_leaves_no_trace) {
     Lease shifted = cache.acquire(bytes.data(), page, 0, local_access); // takes the same slot
     BOOST_TEST((word(local) & PINDOWN_WORD_HOLDERS) == 1U);
     BOOST_TEST(refused(bytes, local_access, local));
+    BOOST_TEST(refused(bytes, ~PINDOWN_ACCESS_EXACT, local));
 }
 
 // A hold of the slot's next entry, however brief, could outlast a pindown_invalidate() of that one.
@@ -138,6 +139,22 @@ BOOST_AUTO_TEST_CASE(a_stale_cell_stops_short_of_the_word) {
         BOOST_TEST(!in_front(bytes, local_access));
         BOOST_TEST_REQUIRE(mprotect(words, page, PROT_READ | PROT_WRITE) == 0);
     }
+}
+
+// The stale hint leads to an entry for the same bytes. The right one gets a word on a later page.
+BOOST_AUTO_TEST_CASE(a_stale_hint_stops_short_of_the_word) {
+    NEEDS_FRONT();
+    use(cache, bytes, local_access);
+    cache.flush();
+    use(cache, bytes, remote_access);
+    auto fillers = buffers(page / sizeof(pindown_word), 1);
+    for (const Buffer &filler : fillers)
+        use(cache, filler.bytes(), remote_access);
+
+    auto *words = front().table + PINDOWN_FRONT_PLACES;
+    BOOST_TEST_REQUIRE(mprotect(words, page, PROT_READ) == 0);
+    BOOST_TEST((moves(bytes) && moves(bytes)));
+    BOOST_TEST_REQUIRE(mprotect(words, page, PROT_READ | PROT_WRITE) == 0);
 }
 
 // Here a thread has added its holder to a slot whose entry is gone, and stalls.

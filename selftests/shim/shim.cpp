@@ -144,6 +144,16 @@ BOOST_AUTO_TEST_CASE(rereg_leaves_other_holders_alone) {
     BOOST_TEST((ibv_dereg_mr(changed) == 0 && ibv_dereg_mr(other) == 0));
 }
 
+BOOST_AUTO_TEST_CASE(rereg_to_another_pd_outlives_the_first) {
+    ibv_pd *first = ibv_alloc_pd(device.context());
+    ibv_mr *mr = ibv_reg_mr(first, buffer.data(), page, local_access);
+    bool done = ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, device.pd(), nullptr, 0, 0) == 0;
+    BOOST_TEST(ibv_dealloc_pd(first) == (done ? 0 : EBUSY));
+    BOOST_TEST((!done || lkey_moves(loop, buffer.bytes().first(page), mr->lkey)));
+    BOOST_TEST(ibv_dereg_mr(mr) == 0);
+    BOOST_TEST((done || ibv_dealloc_pd(first) == 0));
+}
+
 BOOST_AUTO_TEST_CASE(a_user_with_8_mib_of_memlock_cycles_through_a_gibibyte) {
     if (!in_guest())
         return skip("it takes 1 GiB of memory");
