@@ -17,10 +17,15 @@ struct Summary {
     double min, q1, median, q3, max;
 };
 
-Summary summarize(const Result &result, size_t metric) {
+std::vector<double> values_of(const Result &result, size_t metric) {
     std::vector<double> values;
     for (const Sample &sample : result.samples)
         values.push_back(sample.at(metric));
+    return values;
+}
+
+Summary summarize(const Result &result, size_t metric) {
+    std::vector<double> values = values_of(result, metric);
     std::ranges::sort(values);
     size_t last = values.size() - 1;
     return {values[0], values[last / 4], (values[last / 2] + values[(last + 1) / 2]) / 2,
@@ -78,7 +83,8 @@ Json to_json(const Result &result) {
     for (size_t metric = 0; metric < result.work->metrics.size(); metric++) {
         auto [min, q1, median, q3, max] = summarize(result, metric);
         json[result.work->metrics[metric]] = {
-            {"median", median}, {"min", min}, {"q1", q1}, {"q3", q3}, {"max", max}};
+            {"median", median}, {"min", min}, {"q1", q1},
+            {"q3", q3},         {"max", max}, {"samples", values_of(result, metric)}};
     }
     return json;
 }

@@ -7,11 +7,16 @@ def ratios($work; $above; $below; point):
   [[median($work; $above; point; "ns")], [median($work; $below; point; "ns")]]
   | transpose | map(.[0] / .[1]);
 
+# The same for a CPU whose speed changes: the median of the ratios within each round.
+def paired($work; $above; $below; point):
+  [[rows($work; $above, $below) | select(point)] | group_by([.size, .entries])[]
+    | map(.ns.samples) | transpose | map(.[0] / .[1]) | sort | .[length / 2 | floor]];
+
 def growth($metric; $from; $to):
   median("scale"; "library"; .entries == $to; $metric)
   / median("scale"; "library"; .entries == $from; $metric);
 
-def rounded: if . >= 100 then round elif . >= 1.5 then . * 10 | round / 10 else . * 1000 | round / 1000 end;
+def rounded: if . >= 100 then round elif . >= 1.1 then . * 100 | round / 100 else . * 1000 | round / 1000 end;
 def row($name; $target; holds):
   "| \($name) | \($target) | \(rounded) | \(if holds then "met" else "**missed**" end) |";
 def at_least($name; $bound): row($name; "≥ \($bound)"; . >= $bound);
@@ -19,14 +24,13 @@ def at_most($name; $bound): row($name; "≤ \($bound)"; . <= $bound);
 
 # Where a target spans several sizes, the worst of them stands for all.
 def native:
-  (ratios("hit"; "ucx"; "library"; true) | min | at_least("hit: UCX / library"; 4)),
-  (ratios("hit"; "library"; "atomics"; true) | max | at_most("hit: library / two atomics"; 1.5)),
-  (ratios("hit"; "ucx"; "shim"; true) | min | at_least("hit: UCX / shim"; 2.5)),
-  (ratios("interior"; "ucx"; "library"; .entries == 100000)[]
+  (paired("hit"; "ucx"; "library"; true) | min | at_least("hit: UCX / library"; 4)),
+  (paired("hit"; "library"; "atomics"; true) | max | at_most("hit: library / two atomics"; 1.5)),
+  (paired("hit"; "ucx"; "shim"; true) | min | at_least("hit: UCX / shim"; 2.5)),
+  (paired("interior"; "ucx"; "library"; .entries == 100000)[]
     | at_least("interior hit among 100,000: UCX / library"; 3)),
   ([rows("interior"; "library").registrations.max] | max | at_most("system calls per interior hit"; 0)),
-  (median("threads"; "library"; .threads == 2; "hits_per_us")
-    / median("threads"; "library"; .threads == 1; "hits_per_us") | at_least("two threads / one"; 1.8)),
+  (median("threads"; "library"; .threads == 2; "speedup") | at_least("two threads / one"; 1.8)),
   ((median("start"; "shim"; true; "ns") - median("start"; "verbs"; true; "ns")) / 1e6
     | at_most("ms that the shim adds to a start"; 1));
 

@@ -232,9 +232,20 @@ public:
         subject_->cycle(buffers_.all(), 1);
     }
 
-    // The threads run for a fixed time, so that the rate is that of all of them at once.
+    // CPUs differ in speed from moment to moment, so each thread also runs alone, just before.
     Sample sample() override {
-        std::latch ready(static_cast<ptrdiff_t>(buffers_.count()));
+        size_t count = buffers_.count();
+        double alone = 0;
+        for (size_t i = 0; i < count; i++)
+            alone += rate_of_threads(i, 1) / static_cast<double>(count);
+        double together = rate_of_threads(0, count);
+        return {together, together / alone};
+    }
+
+private:
+    // The threads run for a fixed time, so that the rate is that of all of them at once.
+    double rate_of_threads(size_t first, size_t count) {
+        std::latch ready(static_cast<ptrdiff_t>(count));
         auto rate_of_thread = [&](size_t index) {
             ready.count_down();
             run_on_cpu(index);
@@ -247,15 +258,14 @@ public:
             return hits / elapsed * 1e3;
         };
         std::vector<std::future<double>> rates;
-        for (size_t i = 0; i < buffers_.count(); i++)
+        for (size_t i = first; i < first + count; i++)
             rates.push_back(std::async(std::launch::async, rate_of_thread, i));
         double total = 0;
         for (auto &rate : rates)
             total += rate.get();
-        return {total};
+        return total;
     }
 
-private:
     Buffers buffers_;
 };
 
@@ -458,7 +468,8 @@ const std::vector<Work> &works() {
         {"interior", "hit on a random part of a random entry",
          Axis::entries, timed, caches, prepare<Interior>},
         {"threads", "threads hit on their own buffers",
-         Axis::threads, {"hits_per_us"}, with(caches, {"shim", "atomics"}), prepare<Threads>},
+         Axis::threads, {"hits_per_us", "speedup"}, with(caches, {"shim", "atomics"}),
+         prepare<Threads>},
         {"stall", "one thread hits while another's miss registers 256 MiB",
          Axis::none, {"miss_ns", "longest_hit_ns", "hits", "sleeps"}, with(caches, {"shim"}),
          prepare<Stall>},
