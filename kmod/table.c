@@ -108,7 +108,7 @@ void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey,
 		word |= PINDOWN_WORD_RECHECK;
 	/*
 	 * An addition, because a hit that came too late may have a holder to
-	 * take back. Pairs with the acquiring addition of a hit.
+	 * take back. Pairs with the acquiring load of a hit.
 	 */
 	atomic64_fetch_add_release(word - old + PINDOWN_WORD_HOLDER, entry->word);
 	if (entry->id >= header->nr_slots)

@@ -42,9 +42,10 @@ struct pindown_front {
 /* Frees the dead entry at this place, if it has no holder left. */
 void pindown_front_reap(struct pindown_cache *cache, size_t place);
 
-/* Always odd, so that no request matches an empty cell. */
+/* Always odd, so that no request matches an empty cell. Neither product waits for the other. */
 PINDOWN_INLINE uint64_t pindown_front_hash(uint64_t start, uint64_t length, unsigned access) {
-    return (2 * start + length * 0x4a8be922 + (2 * access + 1)) * 0x9e3779b97f4a7c15;
+    return start * 0x3c6ef372fe94f82a +
+           (2 * length + (((uint64_t)access << 40) + 1)) * 0xb504f333f9de6485;
 }
 
 PINDOWN_INLINE struct pindown_front_cell *pindown_front_cell_of(struct pindown_front *front,
@@ -71,17 +72,21 @@ PINDOWN_INLINE void pindown_lease_fill(struct pindown_lease *lease, const struct
     pindown_token_halves(lease)[1] = (uint32_t)word;
 }
 
-/* Adds a holder and a hit to whatever is in the slot by now, and gives the word as it was. */
+/*
+ * Adds a holder and a hit to whatever is in the slot by now, and gives the word after that. Here
+ * and below, a load after the operation is quicker than an operation that returns a value.
+ */
 PINDOWN_INLINE uint64_t pindown_word_hold(uint64_t *word) {
+    __atomic_fetch_add(word, PINDOWN_WORD_HOLDER + PINDOWN_WORD_HIT, __ATOMIC_RELAXED);
     /* Pairs with the release in the kernel's pindown_table_publish(). */
-    return __atomic_fetch_add(word, PINDOWN_WORD_HOLDER + PINDOWN_WORD_HIT, __ATOMIC_ACQUIRE);
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
 
 /* Takes a holder away, and a hit that was none. Nonzero if the entry is dead. */
 PINDOWN_INLINE int pindown_word_let_go(uint64_t *word, uint64_t false_hit) {
     /* Pairs with the acquire in the kernel's pindown_observe(). */
-    return (__atomic_fetch_sub(word, PINDOWN_WORD_HOLDER + false_hit, __ATOMIC_RELEASE) &
-            PINDOWN_WORD_DEAD) != 0;
+    __atomic_fetch_sub(word, PINDOWN_WORD_HOLDER + false_hit, __ATOMIC_RELEASE);
+    return (PINDOWN_PEEK(*word) & PINDOWN_WORD_DEAD) != 0;
 }
 
 /* A change of policy kills the entries that it forbids, so the slot alone decides. */
@@ -103,7 +108,7 @@ PINDOWN_INLINE int pindown_front_hit(struct pindown_cache *cache, const void *ad
     uint64_t start = (uintptr_t)addr, hash = pindown_front_hash(start, length, access);
     const struct pindown_front_cell *cell;
     const struct pindown_slot *slot;
-    uint64_t *at, was;
+    uint64_t *at, word;
     size_t place;
 
     if (PINDOWN_RARELY(!cache) || PINDOWN_RARELY(!lease) || PINDOWN_RARELY(iova != start))
@@ -119,14 +124,14 @@ PINDOWN_INLINE int pindown_front_hit(struct pindown_cache *cache, const void *ad
         return 0;
 
     /* Only a held slot stands still. Hashes collide and serials wrap, so no key rests on them. */
-    was = pindown_word_hold(at + PINDOWN_FRONT_PLACES);
-    if (PINDOWN_RARELY(was & PINDOWN_WORD_SLOW) ||
+    word = pindown_word_hold(at + PINDOWN_FRONT_PLACES);
+    if (PINDOWN_RARELY(word & PINDOWN_WORD_SLOW) ||
         PINDOWN_RARELY(!pindown_slot_serves(slot, start, start + length, access))) {
         if (pindown_word_let_go(at + PINDOWN_FRONT_PLACES, PINDOWN_WORD_HIT))
             pindown_front_reap(cache, place);
         return 0;
     }
-    pindown_lease_fill(lease, slot, place, was);
+    pindown_lease_fill(lease, slot, place, word);
     return 1;
 }
 

@@ -27,16 +27,16 @@ template <bool exact>
 // A slot is matched before its hold, which could put off another entry's deregistration, and again
 // after it, since only a held slot stands still.
 template <bool exact>
-[[gnu::always_inline]] inline bool confirm(const Table &table, uint32_t slot, uint64_t was,
+[[gnu::always_inline]] inline bool confirm(const Table &table, uint32_t slot, uint64_t word,
                                            const Request &request) {
-    return usually((was & PINDOWN_WORD_SLOW) == 0) && table.matches<exact>(slot, request);
+    return usually((word & PINDOWN_WORD_SLOW) == 0) && table.matches<exact>(slot, request);
 }
 
 // An entry's first hit goes to the front, and one in 64 after that: so requests that never come
 // again, or two that share a cell, seldom write what other threads read. The golden ratio keeps
 // the choice out of step with any loop.
-[[gnu::always_inline]] inline bool is_turn_for_front(uint64_t was) {
-    return static_cast<uint32_t>(was / PINDOWN_WORD_HIT) * 0x9e3779b9U < UINT32_MAX / 64;
+[[gnu::always_inline]] inline bool is_turn_for_front(uint64_t word) {
+    return static_cast<uint32_t>(word / PINDOWN_WORD_HIT - 1) * 0x9e3779b9U < UINT32_MAX / 64;
 }
 
 // The front does not look for MRs that wait to be collected, so library mode does without it.
@@ -62,13 +62,13 @@ template <bool exact>
     uint32_t slot = exact ? hints.find_exact(table, request) : hints.find_covering(table, request);
     if (slot == Hints::none || (table.word(slot) & PINDOWN_WORD_SLOW) != 0) [[unlikely]]
         return false;
-    uint64_t was = pindown_word_hold(table.word_of(slot));
-    if (!confirm<exact>(table, slot, was, request)) [[unlikely]] {
+    uint64_t word = pindown_word_hold(table.word_of(slot));
+    if (!confirm<exact>(table, slot, word, request)) [[unlikely]] {
         undo_hold(cache, slot);
         return false;
     }
-    table.fill(lease, slot, was);
-    if (request.iova_offset == 0 && is_turn_for_front(was))
+    table.fill(lease, slot, word);
+    if (request.iova_offset == 0 && is_turn_for_front(word))
         put_in_front(cache, request.start, request.end, request.access, slot);
     return true;
 }
@@ -110,11 +110,11 @@ template <OnMiss on_miss, bool exact>
     if ((!exact && request.end <= request.start) || !table.matches<exact>(slot, request) ||
         (table.word(slot) & PINDOWN_WORD_SLOW) != 0) [[unlikely]]
         return search<on_miss>(cache, addr, length, access, lease, iova);
-    uint64_t was = pindown_word_hold(table.word_of(slot));
-    if (!confirm<exact>(table, slot, was, request)) [[unlikely]]
+    uint64_t word = pindown_word_hold(table.word_of(slot));
+    if (!confirm<exact>(table, slot, word, request)) [[unlikely]]
         return undo_and_search<on_miss>(cache, addr, length, access, lease, slot);
-    table.fill(*lease, slot, was);
-    if (is_turn_for_front(was)) [[unlikely]]
+    table.fill(*lease, slot, word);
+    if (is_turn_for_front(word)) [[unlikely]]
         return put_in_front(*cache, request.start, request.end, request.access, slot);
     return 0;
 }

@@ -14,7 +14,7 @@ namespace {
 
 struct Orders {
     rl::memory_order publish = rl::mo_release; // pindown_table_publish()
-    rl::memory_order hold = rl::mo_acquire;    // the addition of a holder
+    rl::memory_order hold = rl::mo_acquire;    // the load after adding a holder
     rl::memory_order release = rl::mo_release; // the subtraction of a holder
     rl::memory_order observe = rl::mo_acquire; // pindown_observe()
 } orders;
@@ -46,8 +46,9 @@ struct Slot : rl::test_suite<Slot, 3> {
 
     void hit(int wanted) {
         bool gone = unmapped($).load(rl::mo_acquire) >= wanted;
-        uint64_t was = word($).fetch_add(PINDOWN_WORD_HOLDER, orders.hold);
-        if (!(was & PINDOWN_WORD_SLOW) && buffer($).load(rl::mo_relaxed) == wanted) {
+        word($).fetch_add(PINDOWN_WORD_HOLDER, rl::mo_relaxed);
+        if (!(word($).load(orders.hold) & PINDOWN_WORD_SLOW) &&
+            buffer($).load(rl::mo_relaxed) == wanted) {
             RL_ASSERT(!gone);
             RL_ASSERT(key($).load(rl::mo_relaxed) == wanted);
             RL_ASSERT(registered($) == wanted);

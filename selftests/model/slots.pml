@@ -49,7 +49,8 @@ inline bury() {
 }
 
 inline release() {
-	atomic { assert(holders > 0); holders--; last = dead }
+	atomic { assert(holders > 0); holders-- }
+	last = dead;
 	last = last && holders == 0;
 	atomic {
 		if
@@ -63,7 +64,7 @@ inline release() {
 proctype thread(byte rounds) {
 	bit want;
 	byte floor, pinned;
-	bool last, slow, must_fail;
+	bool last, must_fail;
 
 next:	atomic {
 		if
@@ -80,10 +81,10 @@ next:	atomic {
 	:: dead || recheck -> goto ioctl
 	:: else
 	fi;
-	atomic { holders++; slow = dead || recheck }
+	holders++;
 #ifndef NO_SECOND_LOOK
 	if
-	:: atomic { slow -> slow = false } release(); goto ioctl
+	:: dead || recheck -> release(); goto ioctl
 	:: else
 	fi;
 #endif

@@ -36,12 +36,12 @@
  * Elements from header.nr_slots on may raise SIGBUS. A child inherits neither.
  *
  * To acquire: find a slot that matches and whose word has no PINDOWN_WORD_SLOW
- * bit, and add HOLDER and HIT to the word, with acquire ordering. If it still
- * had no such bit, the slot now stands still: match it again, then read its
+ * bit. Add HOLDER and HIT to the word, and read it with acquire ordering. If it
+ * has no such bit, the slot now stands still: match it again, then read its
  * keys. If either check fails, release it, and take the HIT back as well.
  *
- * To release: subtract HOLDER, with release ordering. Whoever takes the last
- * holder from a DEAD word calls PINDOWN_IOC_REAP.
+ * To release: subtract HOLDER, with release ordering. If the word is then DEAD
+ * and has no holder, call PINDOWN_IOC_REAP.
  */
 #define PINDOWN_MAX_SLOTS	(1U << 20)
 #define PINDOWN_MMAP_SLOTS	0
