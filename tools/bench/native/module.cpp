@@ -52,8 +52,7 @@ public:
         want.start = command.start;
         want.end = command.start + command.length;
         want.access = command.access;
-        if ((want.access & PINDOWN_ACCESS_REMOTE) != 0 &&
-            header_->policy == PINDOWN_POLICY_EXACT) {
+        if ((want.access & PINDOWN_ACCESS_REMOTE) != 0 && header_->policy == PINDOWN_POLICY_EXACT) {
             want.access |= PINDOWN_ACCESS_EXACT;
         } else {
             uint64_t page = sysconf(_SC_PAGESIZE);
