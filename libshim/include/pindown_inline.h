@@ -74,7 +74,7 @@ PINDOWN_INLINE void pindown_lease_fill(struct pindown_lease *lease, const struct
 
 /*
  * Adds a holder and a hit to whatever is in the slot by now, and gives the word after that. Here
- * and below, a load after the operation is quicker than an operation that returns a value.
+ * and below, a load after the operation beats one that returns a value, at least on Zen 3.
  */
 PINDOWN_INLINE uint64_t pindown_word_hold(uint64_t *word) {
     __atomic_fetch_add(word, PINDOWN_WORD_HOLDER + PINDOWN_WORD_HIT, __ATOMIC_RELAXED);
