@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause */
 /*
  * The slot protocol, under sequential consistency. Two threads compete for one slot on behalf of
- * two buffers, so the slot is reused. A hit goes for the slot whatever is in it, as it may once the
- * generation has wrapped. An atomic block is one atomic operation, or a section under cache->lock
+ * two buffers, so the slot is reused. A hit goes for the slot whatever is in it, as it may when its
+ * guess is out of date. An atomic block is one atomic operation, or a section under cache->lock
  * that touches the word at most once.
  *
  * Each NO_* macro removes one safeguard, and must make an assertion fail.
