@@ -1,10 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-# Each directory's build.mk adds its programs to `all` or `tests`.
+# Each directory's build.mk adds its programs to `all`, to `core-tests` or, if they need the
+# host's architecture or another stack, to `tests`.
 VERSION := 0.1.0
-BUILD ?= build
+# CROSS=arm64 builds user space for a guest of that architecture.
+BUILD ?= build$(CROSS:%=/%)
 KDIR ?= /lib/modules/$(shell uname -r)/build
 KERNEL ?= host
 JOBS := $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
+
+ifdef CROSS
+TRIPLET := $(subst arm64,aarch64,$(subst amd64,x86_64,$(CROSS)))-linux-gnu
+SYSROOT := $(shell tools/setup build $(CROSS) && tools/guest/root $(CROSS))
+override CC := $(TRIPLET)-gcc --sysroot=$(SYSROOT)
+override CXX := $(TRIPLET)-g++ --sysroot=$(SYSROOT)
+endif
 
 CXXFLAGS ?= -O2 -g
 # SANITIZE=address,undefined or thread; give it a BUILD of its own.
@@ -12,7 +21,7 @@ override CXXFLAGS += -std=c++20 -Wall -Wextra -pthread $(if $(SANITIZE),-fsaniti
 override CPPFLAGS += -Iuapi -Ilibshim/include -Itools -Iselftests -DPINDOWN_VERSION='"$(VERSION)"'
 
 .DEFAULT_GOAL := all
-.PHONY: all tests module demo check check-debug lint clean
+.PHONY: all core-tests tests module demo check check-debug check-platforms lint clean
 .DELETE_ON_ERROR:
 
 objects = $(patsubst %.cpp,$(BUILD)/obj/%.o,$(1))
@@ -36,28 +45,38 @@ include libshim/build.mk selftests/build.mk
 include $(wildcard tools/*/build.mk examples/build.mk selftests/*/build.mk packaging/build.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
+tests: core-tests
+
 # Kbuild writes beside its sources, so each kernel gets a tree of links to them.
+NO_BTF := CONFIG_DEBUG_INFO_BTF_MODULES= CONFIG_PAHOLE_VERSION= PAHOLE_VERSION=
 MODULE_DIR = $(abspath $(BUILD))/kmod/$(KERNEL)
 module:
 	@mkdir -p $(MODULE_DIR)/kmod
 	@ln -sfr uapi $(MODULE_DIR)/ && ln -sfr kmod/* $(MODULE_DIR)/kmod/
-	$(MAKE) -C $(KDIR) M=$(MODULE_DIR)/kmod modules CONFIG_DEBUG_INFO_BTF_MODULES=
+	$(MAKE) -C $(KDIR) M=$(MODULE_DIR)/kmod modules $(NO_BTF)
 
 demo:
 	@tools/vm -- tools/demo/run
 
+KERNELS = $(if $(shell grep -x ID=debian /etc/os-release),6.1 6.12 newest,system)
 check:
-	@tools/setup guest check
+	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) all tests
-	@selftests/run host 6.1 6.12
+	@selftests/run host $(KERNELS)
 
 check-debug:
-	@tools/setup guest check
+	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) all tests
 	@selftests/run host-debug debug siw
 
+check-platforms:
+	@tools/setup build guest check
+	@$(MAKE) -s $(JOBS) all tests
+	@$(MAKE) -s $(JOBS) CROSS=arm64 all core-tests
+	@selftests/run host-platforms 5.10 arm64 arm64-16k
+
 lint:
-	@tools/setup guest check bench lint
+	@tools/setup build guest check bench lint
 	@tools/lint
 
 clean:

@@ -114,14 +114,6 @@ void pindown_charge(struct pindown_entry *entry)
 	add(entry->cache, PINDOWN_ENTRIES, 1);
 }
 
-static int compare_pfns(struct rb_node *a, const struct rb_node *b)
-{
-	unsigned long left = rb_entry(a, struct pindown_huge_page, node)->pfn;
-	unsigned long right = rb_entry(b, struct pindown_huge_page, node)->pfn;
-
-	return (left > right) - (left < right);
-}
-
 /*
  * After registering: @covered bytes at one @end of the entry turned out to lie
  * in a huge page, all of which stays in memory. Takes over @huge.
@@ -131,17 +123,19 @@ void pindown_charge_huge_page(struct pindown_entry *entry, int end,
 			      unsigned long covered)
 {
 	struct pindown_cache *cache = entry->cache;
-	struct rb_node *known;
+	struct interval_tree_node *known;
 
 	spin_lock(&cache->lock);
 	entry->charge -= covered;
 	add(cache, PINDOWN_BYTES, -covered);
 
-	known = rb_find_add(&huge->node, &cache->huge_pages, compare_pfns);
+	known = interval_tree_iter_first(&cache->huge_pages, huge->node.start,
+					 huge->node.last);
 	if (known) {
 		kfree(huge);
-		huge = rb_entry(known, struct pindown_huge_page, node);
+		huge = container_of(known, struct pindown_huge_page, node);
 	} else {
+		interval_tree_insert(&huge->node, &cache->huge_pages);
 		add(cache, PINDOWN_BYTES, huge->bytes);
 		atomic_long_add(huge->bytes, &huge->loan->bytes);
 	}
@@ -177,7 +171,7 @@ void pindown_uncharge(struct pindown_entry *entry)
 			continue;
 		bytes += huge->bytes;
 		atomic_long_sub(huge->bytes, &huge->loan->bytes);
-		rb_erase(&huge->node, &cache->huge_pages);
+		interval_tree_remove(&huge->node, &cache->huge_pages);
 		kfree(huge);
 	}
 	add(cache, PINDOWN_BYTES, -bytes);

@@ -9,8 +9,9 @@
 /*
  * Mere neighbours may be separate allocations, and one being unmapped would
  * cost the other its entry, so they merge only below malloc's mmap threshold.
+ * A block at that threshold has three pages even where they are largest.
  */
-#define NEIGHBOUR_MERGE_BYTES ((unsigned long)SZ_64K)
+#define NEIGHBOUR_MERGE_BYTES max_t(unsigned long, SZ_64K, 2 * PAGE_SIZE)
 #define OVERLAP_MERGE_FACTOR 16
 
 static bool same_kind(const struct pindown_range *a, const struct pindown_range *b)
@@ -255,21 +256,23 @@ static int examine_end(struct pindown_entry *entry, int end)
 	if (get_user_pages_fast_only(address, 1, 0, &page) != 1)
 		return numa_node_id();
 	nid = page_to_nid(page);
-	pfn = folio_pfn(page_folio(page));
-	bytes = folio_size(page_folio(page));
+	pfn = page_to_pfn(compound_head(page));
+	bytes = page_size(compound_head(page));
 	base = address - ((page_to_pfn(page) - pfn) << PAGE_SHIFT);
 	put_page(page);
 
 	covered = min(limit, base + bytes) - max(first, base);
 	if (covered >= bytes || covered > entry->charge ||
-	    (entry->huge[0] && entry->huge[0]->pfn == pfn))
+	    (entry->huge[0] && entry->huge[0]->node.start == pfn))
 		return nid;
 
 	loan = pindown_loan_get(entry->cache, nid);
 	huge = loan ? kzalloc(sizeof(*huge), GFP_KERNEL_ACCOUNT) : NULL;
 	if (!huge)
 		return NUMA_NO_NODE;
-	*huge = (struct pindown_huge_page){ .loan = loan, .pfn = pfn, .bytes = bytes };
+	*huge = (struct pindown_huge_page){
+		.node = { .start = pfn, .last = pfn }, .loan = loan, .bytes = bytes,
+	};
 	pindown_charge_huge_page(entry, end, huge, covered);
 	return nid;
 }
@@ -340,7 +343,7 @@ static void publish(struct pindown_entry *entry, u32 lkey, u32 rkey)
 	spin_unlock(&cache->lock);
 
 	if (!delayed_work_pending(&cache->sweep_work))
-		queue_delayed_work(system_unbound_wq, &cache->sweep_work,
+		queue_delayed_work(system_dfl_wq, &cache->sweep_work,
 				   pindown_sweep_period(cache));
 }
 

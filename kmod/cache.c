@@ -84,7 +84,7 @@ int pindown_configure(struct pindown_cache *cache,
 
 	pindown_fit_limits(cache);
 	pindown_reap(cache);
-	mod_delayed_work(system_unbound_wq, &cache->sweep_work, 0);
+	mod_delayed_work(system_dfl_wq, &cache->sweep_work, 0);
 	return 0;
 }
 
@@ -324,7 +324,7 @@ static void remove_device(struct ib_device *device, void *unused)
 	struct removal removal = { .device = device };
 
 	INIT_WORK_ONSTACK(&removal.work, removal_work);
-	queue_work(system_unbound_wq, &removal.work);
+	queue_work(system_dfl_wq, &removal.work);
 	flush_work(&removal.work);
 	destroy_work_on_stack(&removal.work);
 }

@@ -4,7 +4,10 @@
 #define PINDOWN_COMPAT_H
 
 #include <linux/list_lru.h>
+#include <linux/memcontrol.h>
 #include <linux/mm.h>
+#include <linux/sched/coredump.h>
+#include <linux/sched/mm.h>
 #include <linux/shrinker.h>
 #include <linux/slab.h>
 #include <rdma/ib_verbs.h>
@@ -18,6 +21,57 @@ void ib_rdmacg_uncharge(struct ib_rdmacg_object *object,
 #else
 #define ib_rdmacg_try_charge(...) 0
 #define ib_rdmacg_uncharge(...)
+#endif
+
+#ifndef HAVE_DEVICE_MR_ACCESS
+#define ib_check_mr_access(device, flags) ib_check_mr_access(flags)
+#endif
+
+static inline bool pindown_is_ionic(const struct ib_device *device)
+{
+#ifdef HAVE_IONIC
+	return device->ops.driver_id == RDMA_DRIVER_IONIC;
+#else
+	return false;
+#endif
+}
+
+#ifndef HAVE_SYSTEM_DFL_WQ
+#define system_dfl_wq system_unbound_wq
+#endif
+
+#ifndef VM_UFFD_RWP
+#define VM_UFFD_RWP 0
+#endif
+
+/*
+ * Whether a pinned page that was write-protected stays with its process at the
+ * next write. Before Linux 5.19 the pin counts as a second user, so the write
+ * goes to a copy.
+ */
+#ifdef HAVE_ANON_EXCLUSIVE
+#define PINS_SURVIVE_WRITE_PROTECTION true
+#else
+#define PINS_SURVIVE_WRITE_PROTECTION false
+#endif
+
+#ifdef HAVE_EXEC_STATE
+#include <linux/sched/exec_state.h>
+#endif
+
+/* The caller holds the task's lock, and the task has an address space. */
+static inline bool pindown_dumpable(struct task_struct *task)
+{
+#ifdef HAVE_EXEC_STATE
+	return READ_ONCE(rcu_dereference(task->exec_state)->dumpable) ==
+	       TASK_DUMPABLE_OWNER;
+#else
+	return get_dumpable(task->mm) == SUID_DUMP_USER;
+#endif
+}
+
+#ifndef HAVE_VMA_LOOKUP
+#define vma_lookup(mm, address) find_vma_intersection(mm, address, (address) + 1)
 #endif
 
 #ifndef HAVE_VM_FLAGS_MOD
@@ -43,6 +97,32 @@ static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set,
 			     void *arg)
 #endif
 
+/* A zeroed object on NUMA node @nid that can be added to @lru, or NULL. */
+static inline void *pindown_alloc_for_lru(struct kmem_cache *slab,
+					  struct list_lru *lru, int nid)
+{
+#ifdef HAVE_KMEM_CACHE_ALLOC_LRU
+	struct mem_cgroup *memcg = get_mem_cgroup_from_mm(current->mm);
+	struct mem_cgroup *saved = set_active_memcg(memcg);
+	void *object;
+
+	/*
+	 * Only the first call sets up the cgroup's lists, and only the second
+	 * takes a node. Both must see one cgroup, even if the task moves.
+	 */
+	object = kmem_cache_alloc_lru(slab, lru, GFP_KERNEL);
+	if (object) {
+		kmem_cache_free(slab, object);
+		object = kmem_cache_alloc_node(slab, GFP_KERNEL | __GFP_ZERO, nid);
+	}
+	set_active_memcg(saved);
+	mem_cgroup_put(memcg);
+	return object;
+#else
+	return kmem_cache_alloc_node(slab, GFP_KERNEL | __GFP_ZERO, nid);
+#endif
+}
+
 /* A shrinker with the callbacks, flags and tuning of @model, or NULL. */
 static inline struct shrinker *pindown_shrinker_new(struct shrinker *model)
 {
@@ -57,6 +137,8 @@ static inline struct shrinker *pindown_shrinker_new(struct shrinker *model)
 		shrinker_register(shrinker);
 	}
 	return shrinker;
+#elif defined(HAVE_NAMELESS_SHRINKER)
+	return register_shrinker(model) ? NULL : model;
 #else
 	return register_shrinker(model, "pindown") ? NULL : model;
 #endif

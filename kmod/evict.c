@@ -192,7 +192,7 @@ unsigned long pindown_memlock_share(void)
 	unsigned long limit = rlimit(RLIMIT_MEMLOCK);
 
 	if (limit == RLIM_INFINITY ||
-	    has_capability_noaudit(current, CAP_IPC_LOCK))
+	    ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK))
 		return ULONG_MAX;
 	return limit - limit / 4;
 }
@@ -311,7 +311,7 @@ static void sweep_work(struct work_struct *work)
 	pindown_visit(cache, sweep_entry, &sweep);
 	pindown_fit_limits(cache);
 	if (!xa_empty(&cache->entries))
-		queue_delayed_work(system_unbound_wq, &cache->sweep_work,
+		queue_delayed_work(system_dfl_wq, &cache->sweep_work,
 				   pindown_sweep_period(cache));
 }
 

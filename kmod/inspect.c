@@ -2,21 +2,55 @@
 /* What tools see of the caches, and who may look. */
 #include "pindown.h"
 
-#include <linux/sched/coredump.h>
+#include <linux/sched/signal.h>
 #include <linux/seq_file.h>
 
+/* The test of ptrace_may_access(), which is not exported, without capabilities. */
+static bool may_ptrace(struct task_struct *task)
+{
+	const struct cred *own = current_cred(), *its = __task_cred(task);
+
+	if (!uid_eq(own->fsuid, its->uid) || !gid_eq(own->fsgid, its->gid) ||
+	    !uid_eq(own->fsuid, its->euid) || !gid_eq(own->fsgid, its->egid) ||
+	    !uid_eq(own->fsuid, its->suid) || !gid_eq(own->fsgid, its->sgid) ||
+	    own->user_ns != its->user_ns ||
+	    !cap_issubset(its->cap_permitted, own->cap_effective))
+		return false;
+	/* Pairs with commit_creds(), which ends dumpability first. */
+	smp_rmb();
+	return pindown_dumpable(task);
+}
+
+/* Any thread will do that still has the address space: the first may have left. */
+static bool owner_is_traceable(const struct pindown_cache *cache)
+{
+	struct task_struct *leader, *thread;
+	bool found = false, traceable = false;
+
+	rcu_read_lock();
+	leader = pid_task(cache->pid, PIDTYPE_TGID);
+	if (leader) {
+		for_each_thread(leader, thread) {
+			task_lock(thread);
+			found = thread->mm == cache->mm;
+			traceable = found && may_ptrace(thread);
+			task_unlock(thread);
+			if (found)
+				break;
+		}
+	}
+	rcu_read_unlock();
+	return traceable;
+}
+
+/* Addresses give a layout away, so this follows the rules of ptrace. */
 static bool visible(const struct pindown_cache *cache)
 {
 	if (cache->mm == current->mm)
 		return true;
-	if (!pid_vnr(cache->pid))
-		return false;
-	/* Addresses give a layout away, so this follows the rules of ptrace. */
-	if (uid_eq(cache->uid, current_euid()) &&
-	    cache->user_ns == current_user_ns() &&
-	    get_dumpable(cache->mm) == SUID_DUMP_USER)
-		return true;
-	return ns_capable_noaudit(cache->user_ns, CAP_SYS_ADMIN);
+	return pid_vnr(cache->pid) &&
+	       (owner_is_traceable(cache) ||
+		ns_capable_noaudit(cache->user_ns, CAP_SYS_ADMIN));
 }
 
 /* A reference to cache @id, or to the @next visible one after it, or NULL. */

@@ -159,29 +159,30 @@ static int do_node(struct call *call)
 #define ATTACHED BIT(0)		/* runs on the own cache, which stays attached */
 #define REPLIES BIT(1)
 
-/* When a struct grows, the least size of its ioctl must stay what it was. */
-#define IOCTL(NAME, name, how)						\
+/* @least is the struct's size in ABI 1, and stays when the struct grows. */
+#define IOCTL(NAME, name, least, how)					\
 	[_IOC_NR(PINDOWN_IOC_##NAME)] = {				\
-		do_##name, sizeof(struct pindown_ioc_##name), (how)	\
+		do_##name, (least), sizeof(struct pindown_ioc_##name), (how) \
 	}
 
 static const struct operation {
 	int (*run)(struct call *call);
+	unsigned int least_size;
 	unsigned int size;
 	unsigned int how;
 } operations[] = {
-	IOCTL(ATTACH, attach, REPLIES),
-	IOCTL(DETACH, detach, 0),
-	IOCTL(ACQUIRE, acquire, ATTACHED | REPLIES),
-	IOCTL(COMMIT, commit, ATTACHED),
-	IOCTL(COLLECT, collect, REPLIES),
-	IOCTL(REAP, reap, ATTACHED),
-	IOCTL(INVALIDATE, invalidate, ATTACHED | REPLIES),
-	IOCTL(CONFIGURE, configure, ATTACHED),
-	IOCTL(FLUSH, flush, REPLIES),
-	IOCTL(QUERY, query, REPLIES),
-	IOCTL(LIST, list, REPLIES),
-	IOCTL(NODE, node, REPLIES),
+	IOCTL(ATTACH, attach, 32, REPLIES),
+	IOCTL(DETACH, detach, 8, 0),
+	IOCTL(ACQUIRE, acquire, 40, ATTACHED | REPLIES),
+	IOCTL(COMMIT, commit, 24, ATTACHED),
+	IOCTL(COLLECT, collect, 16, REPLIES),
+	IOCTL(REAP, reap, 8, ATTACHED),
+	IOCTL(INVALIDATE, invalidate, 32, ATTACHED | REPLIES),
+	IOCTL(CONFIGURE, configure, 32, ATTACHED),
+	IOCTL(FLUSH, flush, 24, REPLIES),
+	IOCTL(QUERY, query, 344, REPLIES),
+	IOCTL(LIST, list, 24, REPLIES),
+	IOCTL(NODE, node, 280, REPLIES),
 };
 
 static int run_attached(const struct operation *op, struct call *call)
@@ -216,9 +217,9 @@ static long pindown_ioctl(struct file *file, unsigned int request,
 
 	if (get_user(size, (u32 __user *)user))
 		return -EFAULT;
-	if (size < op->size)
+	if (size < op->least_size)
 		return -EINVAL;
-	if (size > PAGE_SIZE)
+	if (size > SZ_4K)
 		return -E2BIG;
 	err = copy_struct_from_user(&call.arg, op->size, user, size);
 	if (err)
@@ -229,7 +230,8 @@ static long pindown_ioctl(struct file *file, unsigned int request,
 	err = op->how & ATTACHED ? run_attached(op, &call) : op->run(&call);
 	if (call.cache)
 		pindown_cache_put(call.cache);
-	if (err || !(op->how & REPLIES) || !copy_to_user(user, &call.arg, op->size))
+	if (err || !(op->how & REPLIES) ||
+	    !copy_to_user(user, &call.arg, min(size, op->size)))
 		return err;
 
 	if (request == PINDOWN_IOC_ACQUIRE)
@@ -326,7 +328,7 @@ static void __exit pindown_exit(void)
 	kmem_cache_destroy(pindown_entry_slab);
 }
 
-/* If built in, after uverbs: see pindown_pd_drop(). */
+/* If built in, after uverbs: see load_after_uverbs. */
 late_initcall(pindown_init);
 module_exit(pindown_exit);
 

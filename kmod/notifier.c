@@ -5,11 +5,15 @@
 #include <linux/hugetlb_inline.h>
 #include <linux/magic.h>
 
-/* After these a copy-on-write, if there is one, raises an event of its own. */
+/*
+ * Whether the pages stay the process's own, even if it writes to them later.
+ * fork() raises PROTECTION_PAGE, and leaves pinned pages writable.
+ */
 static bool leaves_pages(enum mmu_notifier_event event)
 {
-	return event == MMU_NOTIFY_PROTECTION_VMA ||
-	       event == MMU_NOTIFY_PROTECTION_PAGE || event == MMU_NOTIFY_SOFT_DIRTY;
+	if (event == MMU_NOTIFY_PROTECTION_VMA || event == MMU_NOTIFY_SOFT_DIRTY)
+		return PINS_SURVIVE_WRITE_PROTECTION;
+	return event == MMU_NOTIFY_PROTECTION_PAGE;
 }
 
 /* Runs in any task, reclaim included: it never sleeps, allocates or fails. */
@@ -78,15 +82,18 @@ static bool cacheable(const struct pindown_cache *cache,
 	       inode->i_sb->s_magic == TMPFS_MAGIC;
 }
 
-/*
- * userfaultfd protects single pages, and some kernels always pin for writing,
- * which a read-only shared or hugetlb mapping refuses.
- */
 static bool only_pinning_can_tell(struct vm_area_struct *vma)
 {
-	return (vma->vm_flags & VM_UFFD_WP) ||
-	       (!(vma->vm_flags & VM_WRITE) &&
-		((vma->vm_flags & VM_MAYSHARE) || is_vm_hugetlb_page(vma)));
+	bool shared = vma->vm_flags & VM_MAYSHARE, huge = is_vm_hugetlb_page(vma);
+
+	/* userfaultfd protects single pages. */
+	if (vma->vm_flags & (VM_UFFD_WP | VM_UFFD_RWP))
+		return true;
+	/* mprotect() drops a shared page table, and reports no loss of pages. */
+	if (shared && huge && vma->vm_end - vma->vm_start >= PUD_SIZE)
+		return true;
+	/* Some kernels always pin for writing, which these mappings refuse. */
+	return !(vma->vm_flags & VM_WRITE) && (shared || huge);
 }
 
 /*

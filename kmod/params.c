@@ -2,6 +2,7 @@
 /* The administrator's limits. All can change at run time. */
 #include "pindown.h"
 
+#include <linux/ctype.h>
 #include <linux/moduleparam.h>
 
 struct byte_limit {

@@ -55,9 +55,8 @@ struct pindown_loan {
 
 /* A huge page that entries pin in part. It is charged whole, and once. */
 struct pindown_huge_page {
-	struct rb_node node;
+	struct interval_tree_node node;	/* at its first page frame */
 	struct pindown_loan *loan;
-	unsigned long pfn;
 	unsigned long bytes;
 	unsigned int users;
 };
@@ -156,7 +155,7 @@ struct pindown_cache {
 	spinlock_t lock;
 	struct xarray entries;		/* by slot */
 	struct rb_root_cached index;
-	struct rb_root huge_pages;
+	struct rb_root_cached huge_pages;
 	struct pindown_split split;
 	struct list_head probation;	/* new entries, oldest first */
 	struct list_head proven;	/* those that were used again */

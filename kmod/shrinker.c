@@ -6,9 +6,6 @@
  */
 #include "pindown.h"
 
-#include <linux/memcontrol.h>
-#include <linux/sched/mm.h>
-
 #define RECALL_WAIT (HZ / 20)	/* in each round of reclaim */
 #define RECALL_STUCK (5 * HZ)	/* after this, nobody waits for the workers */
 
@@ -22,33 +19,13 @@ static unsigned long last_progress;	/* jiffies */
 static atomic_long_t bytes_returned;
 static DECLARE_WAIT_QUEUE_HEAD(recalls_done);
 
-static struct pindown_loan *alloc_loan(struct mm_struct *mm, int nid)
-{
-	struct mem_cgroup *memcg = get_mem_cgroup_from_mm(mm);
-	struct mem_cgroup *saved = set_active_memcg(memcg);
-	struct pindown_loan *loan;
-
-	/*
-	 * Only the first call sets up the cgroup's lists, and only the second
-	 * takes a node. Both must see one cgroup, even if the task moves.
-	 */
-	loan = kmem_cache_alloc_lru(loan_slab, &loans, GFP_KERNEL);
-	if (loan) {
-		kmem_cache_free(loan_slab, loan);
-		loan = kmem_cache_alloc_node(loan_slab, GFP_KERNEL | __GFP_ZERO, nid);
-	}
-	set_active_memcg(saved);
-	mem_cgroup_put(memcg);
-	return loan;
-}
-
 struct pindown_loan *pindown_loan_get(struct pindown_cache *cache, int nid)
 {
 	struct pindown_loan *first, *loan = READ_ONCE(cache->loans[nid]);
 
 	if (loan)
 		return loan;
-	loan = alloc_loan(cache->mm, nid);
+	loan = pindown_alloc_for_lru(loan_slab, &loans, nid);
 	if (!loan)
 		return NULL;
 	INIT_LIST_HEAD(&loan->link);

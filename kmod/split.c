@@ -8,8 +8,8 @@
 #include "pindown.h"
 
 #define BLOCK_PAGES (PMD_SIZE >> PAGE_SHIFT)
-/* Entries can overlap without end, and the comparison holds a spinlock. */
-#define MAX_NOTED_PAGES (4 * BLOCK_PAGES)
+/* The comparison holds a spinlock; entries can overlap, and blocks can be vast. */
+#define MAX_NOTED_PAGES 2048
 
 /* The entry's pages in the block: note them, or @compare them with the notes. */
 static bool walk(struct pindown_entry *entry, bool compare)
@@ -20,11 +20,15 @@ static bool walk(struct pindown_entry *entry, bool compare)
 	struct page **noted = split->pages + ((address - split->block) >> PAGE_SHIFT);
 	struct page *pages[32];
 	bool same = true;
+	/* A page that has lost its write permission may be about to be copied. */
+	unsigned int flags = PINS_SURVIVE_WRITE_PROTECTION ? 0 : FOLL_WRITE;
 	int i, found;
 
+	if (!compare && split->nr_noted + PHYS_PFN(end - address) > MAX_NOTED_PAGES)
+		return false;
 	for (; same && address < end; address += found * PAGE_SIZE) {
 		found = min_t(int, ARRAY_SIZE(pages), (end - address) >> PAGE_SHIFT);
-		found = get_user_pages_fast_only(address, found, 0, pages);
+		found = get_user_pages_fast_only(address, found, flags, pages);
 		same = found > 0;
 		/* The MR pins them, so no other page can take their place. */
 		for (i = 0; i < found; i++, noted++, split->nr_noted++) {
@@ -32,7 +36,7 @@ static bool walk(struct pindown_entry *entry, bool compare)
 				*noted = pages[i];
 			same &= *noted == pages[i];
 			/* Migration and reclaim lock it, and want the pin gone. */
-			same &= compare || !folio_test_locked(page_folio(pages[i]));
+			same &= compare || !PageLocked(pages[i]);
 			put_page(pages[i]);
 		}
 	}
@@ -56,8 +60,7 @@ bool pindown_split_defer(struct pindown_entry *entry,
 		split->block = event->start;
 		split->nr_noted = 0;
 	}
-	return split->event == event && split->nr_noted < MAX_NOTED_PAGES &&
-	       walk(entry, false);
+	return split->event == event && walk(entry, false);
 }
 
 bool pindown_split_in_doubt(const struct pindown_entry *entry)

@@ -4,33 +4,61 @@
 
 #include <linux/cdev.h>
 #include <linux/file.h>
+#include <rdma/ib_marshall.h>
 #include <rdma/uverbs_types.h>
+
+/*
+ * When a device is removed, its clients are told in the reverse of the order in
+ * which they were loaded, and pindown must let go of the PDs before ib_uverbs
+ * frees them. Needing a symbol of that very module makes it load first.
+ */
+static const void *const load_after_uverbs __used = ib_copy_path_rec_to_user;
 
 /*
  * ib_reg_user_mr() and ib_dereg_mr() pass a null udata, which irdma and mthca
  * dereference. A driver belongs here only once its source has been read.
+ *
+ * hns must never be here, though it does not crash. It takes a null udata to
+ * mean kernel memory, so the key would reach a fresh kernel buffer in place of
+ * the caller's pages.
  */
 static bool takes_null_udata(const struct ib_device *device)
 {
 	switch (device->ops.driver_id) {
 	case RDMA_DRIVER_RXE:		/* never reads it */
 	case RDMA_DRIVER_MLX4:		/* never reads it */
-	case RDMA_DRIVER_BNXT_RE:	/* never reads it */
 	case RDMA_DRIVER_MLX5:		/* only hands it to the ODP path */
-	case RDMA_DRIVER_EFA:		/* tests it first */
-	case RDMA_DRIVER_SIW:		/* tests it first */
+	case RDMA_DRIVER_BNXT_RE:	/* these test it first */
+	case RDMA_DRIVER_EFA:
+	case RDMA_DRIVER_SIW:
 		return true;
 	default:
-		return false;
+		return pindown_is_ionic(device);
 	}
 }
 
-/* Whether a send-with-invalidate may kill an ordinary MR, and tell nobody. */
+/*
+ * Whether a send-with-invalidate may kill an ordinary MR, and tell nobody. iWARP
+ * allows that, and so does rdmavt. irdma, qedr and erdma run RoCE on their iWARP
+ * engines, and tell them nothing that forbids it. So only drivers whose source
+ * shows a reason are trusted.
+ */
 static bool peers_can_invalidate(struct ib_device *device)
 {
-	return device->node_type == RDMA_NODE_RNIC ||
-	       device->ops.driver_id == RDMA_DRIVER_HFI1 ||
-	       device->ops.driver_id == RDMA_DRIVER_QIB;
+	switch (device->ops.driver_id) {
+	case RDMA_DRIVER_RXE:		/* refuses it */
+	case RDMA_DRIVER_HNS:		/* leaves the permission off, as ionic does */
+	case RDMA_DRIVER_EFA:		/* these have no such send */
+	case RDMA_DRIVER_MTHCA:
+	case RDMA_DRIVER_MLX4:		/* these allow it for other kinds of MR */
+	case RDMA_DRIVER_MLX5:
+	case RDMA_DRIVER_BNXT_RE:
+	case RDMA_DRIVER_OCRDMA:
+	case RDMA_DRIVER_VMW_PVRDMA:
+		return false;
+	default:
+		return !pindown_is_ionic(device);
+	}
 }
 
 int pindown_check_driver(struct ib_device *device, u32 attach_flags)
@@ -118,10 +146,6 @@ void pindown_pd_drop(struct pindown_pd *held)
 	struct ib_uobject *uobject = held->pd->uobject;
 
 	atomic_dec(&uobject->usecnt);
-	/*
-	 * This symbol also makes ib_uverbs load first, so that on removal of a
-	 * device its client runs after ours has let go.
-	 */
 	uverbs_uobject_put(uobject);
 	fput(held->file);
 }

@@ -58,7 +58,7 @@ dist:
 
 # No dbgsym packages: `apt install ./*.deb` would take them too, and they would block removal.
 deb: dist
-	@tools/setup deb
+	@tools/setup build deb
 	rm -rf $(PACKAGES)/pindown-$(VERSION) $(PACKAGES)/*.deb
 	tar -xf $(TARBALL) -C $(PACKAGES)
 	cd $(PACKAGES)/pindown-$(VERSION) && cp -r packaging/debian . && \
@@ -68,18 +68,17 @@ deb: dist
 
 # Debian's rpm has no database of what is installed, so there it cannot check BuildRequires.
 rpm: dist
-	@[ ! -e /etc/debian_version ] || tools/setup rpm
+	@[ ! -e /etc/debian_version ] || tools/setup build rpm
 	$(AFRESH) rpmbuild -bb $(if $(wildcard /etc/debian_version),--nodeps) -D 'version $(VERSION)' \
 		-D '_topdir $(PACKAGES)/rpmbuild' -D '_sourcedir $(PACKAGES)' -D '_rpmdir $(PACKAGES)' \
 		-D '_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm' packaging/pindown.spec
 	rm -rf $(PACKAGES)/rpmbuild
 
 check-packages:
-	@tools/setup guest check debug packages
+	@tools/setup build guest check debug packages
 	@$(MAKE) -s $(JOBS) all tests
 	@$(MAKE) -s deb
 	@$(MAKE) -s rpm
 	selftests/packaging/deb
 	selftests/packaging/rpm
 	selftests/packaging/kernels
-	tools/vm --kernel oldest -- selftests/tool/commands

@@ -6,11 +6,23 @@
 
 #include <sys/ioctl.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 struct ibv_mr;
 
 namespace pindown {
+
+// The sizes in ABI 1. They stay the least that a caller may give when the structs grow.
+constexpr size_t least_options_size = 40, least_stats_size = 80;
+
+// The caller's struct may be older and shorter than the library's, or younger and longer.
+template <typename Struct>
+void copy_out(Struct *out, size_t size, const Struct &value) {
+    memset(out, 0, size);
+    memcpy(out, &value, std::min(size, sizeof value));
+}
 
 // All that a hit reads. It has pages of its own that fork() wipes, so however a child was made it
 // finds no table, and never uses its parent's entries.
@@ -42,7 +54,9 @@ void undo_hold(pindown_cache &cache, uint32_t slot);
 
 // control.cpp
 int flush(pindown_cache &cache, uint64_t min_length);
-int check_options(const pindown_options &options);
+
+// options.cpp: checks a caller's options, and gives defaults for the fields that are younger than it.
+int read_options(const pindown_options *given, pindown_options &options);
 
 // process.cpp: the caches that are open.
 void remember(pindown_cache &cache);

@@ -86,30 +86,19 @@ int pindown_lookup_key(pindown_cache *cache, uint32_t key, pindown_range *range)
     return no_such_key(key);
 }
 
-int pindown::check_options(const pindown_options &options) {
-    constexpr uint32_t known = PINDOWN_DISABLED | PINDOWN_REQUIRED | PINDOWN_LIBRARY_MRS |
-                               PINDOWN_HUGETLB | PINDOWN_TRUST_PEERS;
-    if (options.size != sizeof options)
-        return fail(EINVAL, "the options did not come from pindown_options_init()");
-    if ((options.flags & ~known) != 0 || options.reserved != 0)
-        return fail(EINVAL, "the options have an unknown flag");
-    if (options.remote < PINDOWN_REMOTE_OFF || options.remote > PINDOWN_REMOTE_COVERING)
-        return fail(EINVAL, "the options' remote is not an enum pindown_remote");
-    return 0;
-}
-
-int pindown_configure(pindown_cache *cache, const pindown_options *options) {
-    if (cache == nullptr || options == nullptr)
+int pindown_configure(pindown_cache *cache, const pindown_options *given) {
+    if (cache == nullptr || given == nullptr)
         return null_argument();
-    if (int error = check_options(*options))
+    pindown_options options;
+    if (int error = read_options(given, options))
         return error;
-    pindown_ioc_configure command{0, options->remote, options->max_bytes, options->max_entries,
-                                  options->idle_ms};
+    pindown_ioc_configure command{0, options.remote, options.max_bytes, options.max_entries,
+                                  options.idle_ms};
     return control(*cache, PINDOWN_IOC_CONFIGURE, command, "configure the cache");
 }
 
-int pindown_get_stats(pindown_cache *cache, pindown_stats *stats, size_t size) {
-    if (cache == nullptr || stats == nullptr || size < sizeof *stats)
+int pindown_get_stats(pindown_cache *cache, pindown_stats *out, size_t size) {
+    if (cache == nullptr || out == nullptr || size < least_stats_size)
         return fail(EINVAL, "an argument is null or too small");
     pindown_ioc_query query{};
     if (int error = control(*cache, PINDOWN_IOC_QUERY, query, "read the counters"))
@@ -117,18 +106,19 @@ int pindown_get_stats(pindown_cache *cache, pindown_stats *stats, size_t size) {
 
     const pindown_counters &counters = query.counters;
     const auto &deaths = counters.deaths;
-    memset(stats, 0, size);
-    stats->hits = counters.hits;
-    stats->misses = counters.misses;
-    stats->uncached = cache->uncached;
-    stats->registrations = counters.registrations + stats->uncached;
-    stats->invalidations =
+    pindown_stats stats{};
+    stats.hits = counters.hits;
+    stats.misses = counters.misses;
+    stats.uncached = cache->uncached;
+    stats.registrations = counters.registrations + stats.uncached;
+    stats.invalidations =
         deaths[PINDOWN_CAUSE_UNMAP] + deaths[PINDOWN_CAUSE_CHANGE] + deaths[PINDOWN_CAUSE_REQUEST];
-    stats->evictions = deaths[PINDOWN_CAUSE_LIMIT] + deaths[PINDOWN_CAUSE_PRESSURE] +
+    stats.evictions = deaths[PINDOWN_CAUSE_LIMIT] + deaths[PINDOWN_CAUSE_PRESSURE] +
                        deaths[PINDOWN_CAUSE_IDLE] + deaths[PINDOWN_CAUSE_FLUSH];
-    stats->rechecks = counters.rechecks;
-    stats->entries = query.entries;
-    stats->bytes = query.bytes;
-    stats->held = query.held_entries + cache->uncached_held;
+    stats.rechecks = counters.rechecks;
+    stats.entries = query.entries;
+    stats.bytes = query.bytes;
+    stats.held = query.held_entries + cache->uncached_held;
+    copy_out(out, size, stats);
     return 0;
 }

@@ -136,8 +136,6 @@ void detach(pindown_cache &cache) {
 }
 
 int create(ibv_pd *pd, const pindown_options &options, pindown_cache *&made) {
-    if (int error = check_options(options))
-        return error;
     if (pd == nullptr)
         return fail(EINVAL, "the PD is null");
     if (!verbs().loaded())
@@ -167,12 +165,12 @@ int create(ibv_pd *pd, const pindown_options &options, pindown_cache *&made) {
 
 } // namespace
 
-pindown_cache *pindown_open(ibv_pd *pd, const pindown_options *options) {
-    pindown_options defaults;
+pindown_cache *pindown_open(ibv_pd *pd, const pindown_options *given) {
+    pindown_options options;
     pindown_cache *cache = nullptr;
-    int error = options == nullptr ? pindown_options_init(&defaults, sizeof defaults) : 0;
+    int error = read_options(given, options);
     if (error == 0)
-        error = create(pd, options == nullptr ? defaults : *options, cache);
+        error = create(pd, options, cache);
     if (error != 0)
         errno = error;
     return cache;

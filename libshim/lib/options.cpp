@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The PINDOWN_* variables, and sizes as people type them.
+#include "cache.hpp"
 #include "error.hpp"
 
 #include <pindown.h>
@@ -96,6 +97,14 @@ uint64_t unit_bytes(const char *unit) {
     return 0;
 }
 
+pindown_options defaults() {
+    pindown_options options{};
+    options.size = sizeof options;
+    options.remote = PINDOWN_REMOTE_EXACT;
+    options.max_bytes = options.max_entries = options.idle_ms = PINDOWN_NO_LIMIT;
+    return options;
+}
+
 } // namespace
 
 int pindown_parse_size(const char *text, uint64_t *bytes) {
@@ -130,25 +139,39 @@ int pindown_parse_size(const char *text, uint64_t *bytes) {
     return 0;
 }
 
-int pindown_options_init(pindown_options *options, size_t size) {
-    if (options == nullptr || size < sizeof *options)
+int pindown_options_init(pindown_options *out, size_t size) {
+    if (out == nullptr || size < pindown::least_options_size)
         return fail(EINVAL, "the options are null or too small");
-    memset(options, 0, size);
-    options->size = sizeof *options;
-    options->remote = PINDOWN_REMOTE_EXACT;
-    options->max_bytes = options->max_entries = options->idle_ms = PINDOWN_NO_LIMIT;
-
+    pindown_options options = defaults();
+    options.size = static_cast<uint32_t>(std::min(size, sizeof options));
     bool bad =
         read_choice("PINDOWN_OWNER", "kernel or library",
-                    {{"kernel", 0}, {"library", PINDOWN_LIBRARY_MRS}}, options->flags) != 0 ||
-        read_flags(options->flags) != 0 ||
+                    {{"kernel", 0}, {"library", PINDOWN_LIBRARY_MRS}}, options.flags) != 0 ||
+        read_flags(options.flags) != 0 ||
         read_choice("PINDOWN_REMOTE", "exact, covering or off",
                     {{"exact", PINDOWN_REMOTE_EXACT},
                      {"covering", PINDOWN_REMOTE_COVERING},
                      {"off", PINDOWN_REMOTE_OFF}},
-                    options->remote) != 0 ||
-        read_size("PINDOWN_MAX_BYTES", options->max_bytes) != 0 ||
-        read_count("PINDOWN_MAX_ENTRIES", options->max_entries) != 0 ||
-        read_count("PINDOWN_IDLE_MS", options->idle_ms) != 0;
+                    options.remote) != 0 ||
+        read_size("PINDOWN_MAX_BYTES", options.max_bytes) != 0 ||
+        read_count("PINDOWN_MAX_ENTRIES", options.max_entries) != 0 ||
+        read_count("PINDOWN_IDLE_MS", options.idle_ms) != 0;
+    pindown::copy_out(out, size, options);
     return bad ? EINVAL : 0;
+}
+
+int pindown::read_options(const pindown_options *given, pindown_options &options) {
+    constexpr uint32_t known = PINDOWN_DISABLED | PINDOWN_REQUIRED | PINDOWN_LIBRARY_MRS |
+                               PINDOWN_HUGETLB | PINDOWN_TRUST_PEERS;
+    if (given == nullptr)
+        return pindown_options_init(&options, sizeof options);
+    if (given->size < least_options_size || given->size > sizeof options)
+        return fail(EINVAL, "the options did not come from pindown_options_init()");
+    options = defaults();
+    memcpy(&options, given, given->size);
+    if ((options.flags & ~known) != 0 || options.reserved != 0)
+        return fail(EINVAL, "the options have an unknown flag");
+    if (options.remote < PINDOWN_REMOTE_OFF || options.remote > PINDOWN_REMOTE_COVERING)
+        return fail(EINVAL, "the options' remote is not an enum pindown_remote");
+    return 0;
 }

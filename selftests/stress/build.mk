@@ -8,7 +8,7 @@ SOAK_OWNER ?= kernel
 
 .PHONY: soak
 soak:
-	@tools/setup guest check
+	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) $(BUILD)/selftests/stress
 	@tools/vm --kernel $(SOAK_KERNEL) --numa --timeout 86400 -- \
 		env PINDOWN_OWNER=$(SOAK_OWNER) $(BUILD)/selftests/stress $(SOAK_OPERATIONS) $(SOAK_SEED)

@@ -11,7 +11,7 @@ $(call objects,tools/bench/main.cpp tools/bench/report.cpp): override CXXFLAGS +
 .PHONY: bench bench-programs
 # PARTS=native, for one, runs only that part of tools/bench/run.
 bench:
-	@tools/setup guest bench
+	@tools/setup build guest bench
 	@$(MAKE) -s $(JOBS) bench-programs
 	@BUILD=$(BUILD) tools/bench/run $(PARTS)
 

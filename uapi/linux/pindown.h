@@ -6,8 +6,11 @@
  * A descriptor becomes a cache through PINDOWN_IOC_ATTACH. Any descriptor,
  * attached or not, can inspect and flush the caches that its user may see.
  *
- * Every argument starts with its own size, and may grow at its end. Fields
- * named reserved must be zero. Errors that every ioctl shares:
+ * Every argument starts with its own size, and may grow at its end: the kernel
+ * takes any size from that of ABI 1 up, reads missing fields as zero, and writes
+ * no more than it was given. Fields named reserved must be zero.
+ *
+ * Errors that every ioctl shares:
  *
  *   ENOTTY    no such ioctl
  *   EINVAL    size is too small, or a flag or a reserved field is not known
@@ -326,9 +329,10 @@ struct pindown_ioc_configure {
 /*
  * The ioctls below name a cache by id, with 0 for the descriptor's own. A
  * caller sees a cache if the process that attached it is in the caller's PID
- * namespace, and it is the caller's own, or dumpable and of the same effective
- * user, or the caller has CAP_SYS_ADMIN over its user namespace. Any other
- * cache gives ESRCH, like one that does not exist.
+ * namespace, and it is the caller's own, or one that ptrace(2) counts as the
+ * caller's (dumpable, of the same user and group, with no further capability),
+ * or the caller has CAP_SYS_ADMIN over its user namespace. Any other cache
+ * gives ESRCH, like one that does not exist.
  */
 
 /**
