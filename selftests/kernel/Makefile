@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+# Where lib.mk and kselftest_harness.h are.
+KSELFTEST_DIR ?= ..
+# Where linux/pindown.h is. In a kernel tree, `make headers` provides it.
+PINDOWN_UAPI ?= $(wildcard ../../uapi)
+
+CFLAGS += -Wall -O2 -g
+override CPPFLAGS += -D_GNU_SOURCE= -I$(KSELFTEST_DIR) $(addprefix -I,$(PINDOWN_UAPI)) $(KHDR_INCLUDES)
+override LDLIBS += -lrdmacm -libverbs -pthread
+
+TEST_GEN_PROGS := uapi callers fuzz fail_nth reclaim
+HELPERS = $(OUTPUT)/helpers.o $(OUTPUT)/loopback.o
+EXTRA_CLEAN = $(HELPERS)
+
+include $(KSELFTEST_DIR)/lib.mk
+
+$(TEST_GEN_PROGS): $(HELPERS)
+
+$(HELPERS): $(OUTPUT)/%.o: %.c helpers.h $(addsuffix /linux/pindown.h,$(PINDOWN_UAPI))
+	$(COMPILE.c) $< -o $@
