@@ -2,14 +2,9 @@
 LOOPBACK := tools/common/loopback.cpp
 SUPPORT := $(LOOPBACK) selftests/support/support.cpp selftests/support/raw.cpp libshim/lib/pd_numbers.cpp
 
-# $(call boost_suite,NAME,SOURCES,MORE LIBRARIES) and the like define $(BUILD)/selftests/NAME.
+# $(call boost_suite,NAME,SOURCES,MORE LIBRARIES) defines $(BUILD)/selftests/NAME.
 boost_suite = $(call program,selftests/$(1),$(2) $(SUPPORT) selftests/support/boost_main.cpp,$(USE_LIBRARY) -libverbs -lboost_unit_test_framework $(3))
-kselftest = $(eval $(call objects,$(2)): override CPPFLAGS += -isystem $(BUILD)/kselftest)$(eval $(call objects,$(2)): | $(BUILD)/kselftest)$(call program,selftests/$(1),$(2) $(SUPPORT),$(USE_LIBRARY) -libverbs $(3))
 
 # Tests spend their time in the kernel, so they are built for a short compile.
 $(BUILD)/obj/selftests/%.o: override CXXFLAGS += -O0 -g1 -DBOOST_TEST_DYN_LINK
 $(BUILD)/obj/selftests/support/support.o: override CXXFLAGS += -O2
-
-$(BUILD)/kselftest:
-	@mkdir -p $(@D)
-	ln -sfn "$$(tools/guest/kernel source)/tools/testing/selftests" $@

@@ -35,7 +35,7 @@ void require_at(bool holds, const char *what, const char *file, int line)
 {
 	if (holds)
 		return;
-	fprintf(stderr, "# %s:%d: failed: %s (errno: %m)\n", file, line, what);
+	fprintf(stderr, "# %s:%d: failed: %s (last errno: %m)\n", file, line, what);
 	undo_changes();
 	abort();
 }

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-tests: $(call boost_suite,shim,selftests/shim/shim.cpp)
+tests: $(call boost_suite,shim,selftests/shim/shim.cpp selftests/shim/rdma_cgroup.cpp)
 tests: $(call program,selftests/pairs,selftests/shim/pairs.cpp $(SUPPORT))
 
 $(call objects,selftests/shim/rereg_stand_in.cpp): override CXXFLAGS += -fPIC

@@ -1,2 +1,0 @@
-# SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-tests: $(call kselftest,uapi,selftests/uapi/uapi.cpp)
