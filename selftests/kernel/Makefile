@@ -14,6 +14,9 @@ EXTRA_CLEAN = $(HELPERS)
 
 include $(KSELFTEST_DIR)/lib.mk
 
+# Older versions of lib.mk leave this to each directory.
+KHDR_INCLUDES ?= -isystem $(KSELFTEST_DIR)/../../../usr/include
+
 $(TEST_GEN_PROGS): $(HELPERS)
 
 $(HELPERS): $(OUTPUT)/%.o: %.c helpers.h $(addsuffix /linux/pindown.h,$(PINDOWN_UAPI))
