@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 
 using namespace pindown;
 using namespace pindown::test;
@@ -18,18 +19,25 @@ public:
     Cgroup() {
         write_file("/sys/fs/cgroup/cgroup.subtree_control", "+rdma");
         std::filesystem::create_directory(path_);
-        write_file(path_ + "/rdma.max", Device().name() + " hca_object=16");
+        write_file(path_ + "/rdma.max", device_ + " hca_object=16");
     }
     Cgroup(const Cgroup &) = delete;
-    ~Cgroup() { rmdir(path_.c_str()); }
+    ~Cgroup() {
+        // Linux 6.12 keeps the pool of a cgroup that is removed with a limit set, and then writes
+        // to the freed cgroup when the device goes.
+        std::ofstream(path_ + "/rdma.max") << device_ + " hca_object=max";
+        rmdir(path_.c_str());
+    }
 
     void enter() const { write_file(path_ + "/cgroup.procs", "0"); }
-    [[nodiscard]] std::string read(const std::string &file) const {
-        return read_file(path_ + "/" + file);
+    [[nodiscard]] int objects() const {
+        std::string all = read_file(path_ + "/rdma.current");
+        size_t field = all.find("hca_object=", all.find(device_ + ' '));
+        return std::stoi(all.substr(field + strlen("hca_object=")));
     }
 
 private:
-    std::string path_ = "/sys/fs/cgroup/pindown-rdma";
+    std::string path_ = "/sys/fs/cgroup/pindown-rdma", device_ = Device().name();
 };
 
 } // namespace
@@ -46,13 +54,9 @@ BOOST_AUTO_TEST_CASE(the_rdma_cgroup_counts_entries_and_idle_ones_give_way) {
             Device device;
             Cache cache(device.pd(), required_options());
             auto all = buffers(40, page);
-            auto objects = [&] {
-                std::string now = job.read("rdma.current");
-                return std::stoi(now.substr(now.find("hca_object=") + strlen("hca_object=")));
-            };
-            int at_start = objects();
+            int at_start = job.objects();
             use(cache, all[0].bytes());
-            if (objects() != at_start + 1)
+            if (job.objects() != at_start + 1)
                 return 1;
             for (const Buffer &buffer : all)
                 use(cache, buffer.bytes());
