@@ -5,6 +5,7 @@
 #include <pindown_verbs.hpp>
 #include <rdma/rdma_verbs.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <bitset>
 #include <csignal>
@@ -15,19 +16,19 @@ namespace {
 
 constexpr size_t page_count = 32;
 constexpr uint64_t rounds = 20;
-using Page = std::array<uint64_t, 4096 / sizeof(uint64_t)>;
-using Heap = std::span<Page, page_count>;
+const size_t page_size = getpagesize(), page_words = page_size / sizeof(uint64_t);
+using Words = std::span<uint64_t>;
 
 void check(bool ok, const char *what) {
     if (!ok)
         throw std::system_error(errno, std::generic_category(), what);
 }
 
-Heap map_heap() {
-    const size_t size = page_count * sizeof(Page);
+Words map_heap() {
+    const size_t size = page_count * page_size;
     void *heap = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     check(heap != MAP_FAILED, "mmap");
-    return Heap(static_cast<Page *>(heap), page_count);
+    return {static_cast<uint64_t *>(heap), page_count * page_words};
 }
 
 class SharedMemory {
@@ -60,7 +61,7 @@ public:
     // False if the address is not ours. A write to a stale page faults twice.
     bool fault(const void *address) {
         const size_t page =
-            (reinterpret_cast<uintptr_t>(address) - exposed_.remote.addr) / sizeof(Page);
+            (reinterpret_cast<uintptr_t>(address) - exposed_.remote.addr) / page_size;
         if (page >= page_count)
             return false;
         protect(page, PROT_READ | PROT_WRITE);
@@ -68,8 +69,8 @@ public:
             written_.set(page);
             return true;
         }
-        requests_.read(pindown::sink(cache_, heap_[page]),
-                       theirs_.heap.subrange(page * sizeof(Page), sizeof(Page)));
+        requests_.read(pindown::sink(cache_, words(page)),
+                       theirs_.heap.subrange(page * page_size, page_size));
         await(rdma_get_send_comp);
         stale_.reset(page);
         protect(page, PROT_READ);
@@ -77,7 +78,9 @@ public:
         return true;
     }
 
-    [[nodiscard]] Heap heap() const { return heap_; }
+    [[nodiscard]] Words words(size_t page) const {
+        return heap_.subspan(page * page_words, page_words);
+    }
 
     void report(const char *when) const {
         std::cout << when << ": fetches=" << fetches_ << " mprotects=" << mprotects_
@@ -91,7 +94,7 @@ private:
     };
 
     void protect(size_t page, int protection) {
-        check(mprotect(&heap_[page], sizeof(Page), protection) == 0, "mprotect");
+        check(mprotect(words(page).data(), page_size, protection) == 0, "mprotect");
         mprotects_++;
     }
 
@@ -111,9 +114,10 @@ private:
 
     rdma_cm_id *peer_;
     bool is_client_;
-    Heap heap_ = map_heap();
+    Words heap_ = map_heap();
     pindown::Cache cache_{peer_->pd};
-    // Held throughout, so the peer can read a page whatever its protection is here.
+    // Held throughout, so the peer can read a page whatever its protection is here. (Before Linux
+    // 5.19 no MR keeps a private page across mprotect.)
     pindown::Exposed exposed_ = pindown::expose(cache_, heap_, IBV_ACCESS_REMOTE_READ);
     pindown::InFlight requests_{peer_->qp};
     std::array<Notice, 1> inbox_{}, outbox_{};
@@ -143,7 +147,7 @@ void count_together(SharedMemory &memory, size_t side) {
 
     for (uint64_t round = 0; round < rounds; round++) {
         for (size_t page = (round + side) % 2; page < page_count; page += 2)
-            for (uint64_t &word : memory.heap()[page]) {
+            for (uint64_t &word : memory.words(page)) {
                 if (word != round * (page + 1))
                     throw std::runtime_error("a page has the wrong bytes");
                 word += page + 1;

@@ -55,7 +55,8 @@ void undo_hold(pindown_cache &cache, uint32_t slot);
 // control.cpp
 int flush(pindown_cache &cache, uint64_t min_length);
 
-// options.cpp: checks a caller's options, and gives defaults for the fields that are younger than it.
+// options.cpp: checks a caller's options, and gives defaults for the fields that are younger than
+// it.
 int read_options(const pindown_options *given, pindown_options &options);
 
 // process.cpp: the caches that are open.

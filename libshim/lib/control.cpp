@@ -114,7 +114,7 @@ int pindown_get_stats(pindown_cache *cache, pindown_stats *out, size_t size) {
     stats.invalidations =
         deaths[PINDOWN_CAUSE_UNMAP] + deaths[PINDOWN_CAUSE_CHANGE] + deaths[PINDOWN_CAUSE_REQUEST];
     stats.evictions = deaths[PINDOWN_CAUSE_LIMIT] + deaths[PINDOWN_CAUSE_PRESSURE] +
-                       deaths[PINDOWN_CAUSE_IDLE] + deaths[PINDOWN_CAUSE_FLUSH];
+                      deaths[PINDOWN_CAUSE_IDLE] + deaths[PINDOWN_CAUSE_FLUSH];
     stats.rechecks = counters.rechecks;
     stats.entries = query.entries;
     stats.bytes = query.bytes;

@@ -144,18 +144,17 @@ int pindown_options_init(pindown_options *out, size_t size) {
         return fail(EINVAL, "the options are null or too small");
     pindown_options options = defaults();
     options.size = static_cast<uint32_t>(std::min(size, sizeof options));
-    bool bad =
-        read_choice("PINDOWN_OWNER", "kernel or library",
-                    {{"kernel", 0}, {"library", PINDOWN_LIBRARY_MRS}}, options.flags) != 0 ||
-        read_flags(options.flags) != 0 ||
-        read_choice("PINDOWN_REMOTE", "exact, covering or off",
-                    {{"exact", PINDOWN_REMOTE_EXACT},
-                     {"covering", PINDOWN_REMOTE_COVERING},
-                     {"off", PINDOWN_REMOTE_OFF}},
-                    options.remote) != 0 ||
-        read_size("PINDOWN_MAX_BYTES", options.max_bytes) != 0 ||
-        read_count("PINDOWN_MAX_ENTRIES", options.max_entries) != 0 ||
-        read_count("PINDOWN_IDLE_MS", options.idle_ms) != 0;
+    bool bad = read_choice("PINDOWN_OWNER", "kernel or library",
+                           {{"kernel", 0}, {"library", PINDOWN_LIBRARY_MRS}}, options.flags) != 0 ||
+               read_flags(options.flags) != 0 ||
+               read_choice("PINDOWN_REMOTE", "exact, covering or off",
+                           {{"exact", PINDOWN_REMOTE_EXACT},
+                            {"covering", PINDOWN_REMOTE_COVERING},
+                            {"off", PINDOWN_REMOTE_OFF}},
+                           options.remote) != 0 ||
+               read_size("PINDOWN_MAX_BYTES", options.max_bytes) != 0 ||
+               read_count("PINDOWN_MAX_ENTRIES", options.max_entries) != 0 ||
+               read_count("PINDOWN_IDLE_MS", options.idle_ms) != 0;
     pindown::copy_out(out, size, options);
     return bad ? EINVAL : 0;
 }

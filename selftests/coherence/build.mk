@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-MATRIX := $(addprefix selftests/coherence/,matrix.cpp kinds.cpp changes.cpp) $(SUPPORT)
+MATRIX := $(addprefix selftests/coherence/,matrix.cpp kinds.cpp changes.cpp userfaultfd.cpp) $(SUPPORT)
 HEAP_CLIENT := selftests/coherence/heap_client.cpp $(SUPPORT)
 PLUGIN_PATH := -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/plugins'
 
-tests: $(call program,selftests/matrix,$(MATRIX) selftests/coherence/pindown_subject.cpp,$(USE_LIBRARY) -libverbs)
+core-tests: $(call program,selftests/matrix,$(MATRIX) selftests/coherence/pindown_subject.cpp,$(USE_LIBRARY) -libverbs)
 tests: $(call program,selftests/matrix-ucx,$(MATRIX) selftests/coherence/ucx_subject.cpp,-libverbs -lucs -lucm)
-tests: $(call boost_suite,coherence,selftests/coherence/cases.cpp)
+core-tests: $(call boost_suite,coherence,selftests/coherence/cases.cpp)
 tests: $(call program,selftests/heap-client,$(HEAP_CLIENT),-libverbs $(PLUGIN_PATH))
 tests: $(call program,selftests/heap-client-asan,$(HEAP_CLIENT),-libverbs -fsanitize=address)
-tests: $(BUILD)/selftests/static-client $(BUILD)/selftests/plugins/libplugin.so
+core-tests: $(BUILD)/selftests/static-client
+tests: $(BUILD)/selftests/plugins/libplugin.so
 
 # No sanitizer links statically, so these two leave CXXFLAGS out.
 $(BUILD)/selftests/static-client: selftests/coherence/static_client.cpp uapi/linux/pindown.h

@@ -163,7 +163,7 @@ BOOST_AUTO_TEST_CASE(munmap_needs_no_help_from_the_library) {
 
 // Linux reports both as the whole block being cleared.
 BOOST_AUTO_TEST_CASE(a_cut_in_a_large_mapping_spares_its_block_but_a_discard_does_not) {
-    constexpr size_t count = 6, each = 40 * page;
+    const size_t count = 6, each = 40 * page;
     Buffer large(3 * huge_page);
     auto block = large.block();
     auto all_move = [&] {
@@ -186,17 +186,17 @@ BOOST_AUTO_TEST_CASE(a_cut_in_a_large_mapping_spares_its_block_but_a_discard_doe
 }
 
 BOOST_AUTO_TEST_CASE(a_cut_spares_only_as_many_pages_as_it_can_soon_compare) {
-    constexpr size_t count = 12;
-    Buffer large(6 * MiB);
+    const size_t count = 12, each = 256 * page;
+    Buffer large(2 * huge_page);
     auto block = large.block();
     for (size_t i = 0; i < count; i++)
-        cache.acquire(block.data() + i, MiB - i, remote_access).release();
+        cache.acquire(block.data() + i, each - i, remote_access).release();
     BOOST_TEST(munmap(block.last(page).data(), page) == 0);
     BOOST_TEST(cache.stats().entries == 8U);
 }
 
 BOOST_AUTO_TEST_CASE(threads_cut_and_discard_blocks_at_once) {
-    Buffer large(8 * MiB);
+    Buffer large(3 * huge_page);
     auto stale_keys = [&](size_t index) {
         Loopback own(device.pd());
         auto block = large.block(index);

@@ -4,10 +4,8 @@
 
 #include <fcntl.h>
 #include <linux/mempolicy.h>
-#include <linux/userfaultfd.h>
-#include <poll.h>
 #include <sched.h>
-#include <sys/ioctl.h>
+#include <sys/ptrace.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -18,6 +16,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <sstream>
 #include <thread>
 
@@ -29,16 +28,9 @@ constexpr int fixed_anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
 constexpr int move_to = MREMAP_MAYMOVE | MREMAP_FIXED;
 
 // Newer than Debian 12's headers.
-constexpr int madv_collapse = 25;
-struct UffdMove {
-    uint64_t dst, src, len, mode;
-    int64_t moved;
-};
-constexpr unsigned long uffdio_move = _IOWR(UFFDIO, 0x05, UffdMove);
+constexpr int madv_collapse = 25, madv_soft_offline = 101, madv_guard_install = 102,
+              madv_guard_remove = 103;
 
-bool fresh(std::byte *at, size_t size) {
-    return mmap(at, size, read_write, fixed_anonymous, -1, 0) == at;
-}
 bool advise(Cell &c, int advice) { return madvise(c.base, c.size, advice) == 0; }
 bool protect(Cell &c, int prot) { return mprotect(c.base, c.size, prot) == 0; }
 
@@ -48,14 +40,6 @@ bool elsewhere(const std::function<bool()> &body) {
     if (child == 0)
         _exit(body() ? 0 : 1);
     return wait_for(child) == 0;
-}
-
-// A pin defeats the first attempt to move a page. That attempt kills the entry, so a later one
-// can succeed.
-bool persist(const std::function<bool()> &attempt) {
-    attempt();
-    usleep(10'000);
-    return attempt();
 }
 
 // A child that shares the memory copy-on-write until the cell ends.
@@ -129,6 +113,7 @@ bool poke_elsewhere(Cell &c) {
         return false;
     c.cache();
     return elsewhere([&] {
+        ptrace(PTRACE_SEIZE, getppid(), 0, 0); // some kernels force a write only for a tracer
         int fd = open(("/proc/" + std::to_string(getppid()) + "/mem").c_str(), O_RDWR);
         return pwrite(fd, "poke", 4, static_cast<off_t>(iova_of(c.middle()))) == 4;
     });
@@ -149,8 +134,8 @@ bool split_huge_pages(Cell &c) {
     std::ostringstream request;
     request << getpid() << ',' << c.base << ',' << c.base + c.size;
     return persist([&] {
-        write_file("/sys/kernel/debug/split_huge_pages", request.str());
-        return true;
+        return !!(std::ofstream("/sys/kernel/debug/split_huge_pages")
+                  << request.str() << std::flush);
     });
 }
 
@@ -172,68 +157,19 @@ bool merge_same_pages(Cell &c) {
     return eventually([&] { return scans() >= enough; });
 }
 
-// Gives -1 if the memory cannot be watched in this mode.
-int watch(Cell &c, uint64_t mode, uint64_t features) {
-    int fd = static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK));
-    c.cleanup.emplace_back([fd] { close(fd); });
-    uffdio_api api{UFFD_API, features, 0};
-    uffdio_register range{{iova_of(c.base), c.size}, mode, 0};
-    return ioctl(fd, UFFDIO_API, &api) == 0 && ioctl(fd, UFFDIO_REGISTER, &range) == 0 ? fd : -1;
+bool guard(Cell &c) { return madvise(c.middle(), page, madv_guard_install) == 0; }
+
+bool discard_through_pidfd(Cell &c) {
+    int self = static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0));
+    c.cleanup.emplace_back([self] { close(self); });
+    std::array<iovec, 2> ranges{{{c.base, c.unit}, {c.middle(), c.unit}}};
+    return syscall(SYS_process_madvise, self, ranges.data(), ranges.size(), MADV_DONTNEED, 0) > 0;
 }
 
-bool discard(std::byte *at, size_t size) {
-    return madvise(at, size, MADV_REMOVE) == 0 || madvise(at, size, MADV_DONTNEED) == 0;
-}
-
-bool supply(int uffd, std::byte *at, size_t size) {
-    uffdio_copy copy{iova_of(at), iova_of(spare), size, 0, 0};
-    return fresh(spare, size) && ioctl(uffd, UFFDIO_COPY, &copy) == 0;
-}
-
-bool uffd_copy(Cell &c) {
-    int uffd = watch(c, UFFDIO_REGISTER_MODE_MISSING, UFFD_FEATURE_SIGBUS);
-    return uffd >= 0 && discard(c.middle(), c.unit) && supply(uffd, c.middle(), c.unit);
-}
-
-bool uffd_write_protect(Cell &c) {
-    int uffd = watch(c, UFFDIO_REGISTER_MODE_WP, UFFD_FEATURE_SIGBUS);
-    uffdio_writeprotect request{{iova_of(c.base), c.size}, UFFDIO_WRITEPROTECT_MODE_WP};
-    return uffd >= 0 && ioctl(uffd, UFFDIO_WRITEPROTECT, &request) == 0;
-}
-
-bool uffd_move(Cell &c) {
-    Cell target{};
-    target.base = spare;
-    fresh(spare, target.size);
-    int uffd = watch(target, UFFDIO_REGISTER_MODE_MISSING, 0);
-    c.cleanup.push_back(target.cleanup.front());
-    UffdMove move{iova_of(spare), iova_of(c.middle()), page, 0, 0};
-    return persist(
-        [&] { return ioctl(uffd, uffdio_move, &move) == 0 || errno == EBUSY || errno == EEXIST; });
-}
-
-// Stalls a registration on its second page, and discards its first, which it has pinned by then.
-bool discard_under_stalled_registration(Cell &c) {
-    if (c.is_huge() || !discard(c.middle(), page))
-        return false;
-    int uffd = watch(c, UFFDIO_REGISTER_MODE_MISSING, 0);
-    if (uffd < 0)
-        return false;
-    std::atomic<bool> over = false;
-    bool stalled = false;
-    std::thread handler([&] {
-        pollfd fault{uffd, POLLIN, 0};
-        while (!over && !stalled)
-            stalled = poll(&fault, 1, 2) > 0;
-        if (stalled)
-            fresh(c.middle() - page, page);
-        uffdio_range all{iova_of(c.base), c.size};
-        ioctl(uffd, UFFDIO_UNREGISTER, &all);
-    });
-    c.cache();
-    over = true;
-    handler.join();
-    return stalled;
+// The cut makes two mappings of it, which one call then moves.
+bool move_two_mappings(Cell &c) {
+    return madvise(c.middle(), c.size / 2, MADV_DONTFORK) == 0 &&
+           mremap(c.base, c.size, c.size, move_to, spare) == spare && fresh(c.base, c.size);
 }
 
 // Sweeps the moment of a discard across the time that a registration takes.
@@ -302,6 +238,8 @@ std::vector<Change> changes() {
              return fresh(spare, c.size) &&
                     mremap(spare, c.size, c.size, move_to, c.base) == c.base;
          }},
+        {"mremap of two mappings away, mmap", move_two_mappings, Change::none,
+         "mremap() across mappings"},
         {"mremap smaller and larger",
          [](Cell &c) {
              return mremap(c.base, c.size, c.size / 2, 0) == c.base &&
@@ -324,7 +262,14 @@ std::vector<Change> changes() {
         {"MADV_DONTNEED", [](Cell &c) { return advise(c, MADV_DONTNEED); }},
         {"MADV_DONTNEED of a part",
          [](Cell &c) { return madvise(c.middle(), c.unit, MADV_DONTNEED) == 0; }},
-        {"MADV_DONTNEED_LOCKED", [](Cell &c) { return advise(c, MADV_DONTNEED_LOCKED); }},
+        {"MADV_DONTNEED_LOCKED", [](Cell &c) { return advise(c, MADV_DONTNEED_LOCKED); },
+         Change::none, "MADV_DONTNEED_LOCKED"},
+        {"MADV_DONTNEED by process_madvise", discard_through_pidfd, Change::none,
+         "process_madvise() with any advice"},
+        {"MADV_GUARD_INSTALL", guard, Change::none, "guard regions"},
+        {"MADV_GUARD_INSTALL and MADV_GUARD_REMOVE",
+         [](Cell &c) { return guard(c) && madvise(c.middle(), page, madv_guard_remove) == 0; },
+         Change::none, "guard regions"},
         {"MADV_FREE, reclaim",
          [](Cell &c) {
              return advise(c, MADV_FREE) && persist([&] { return advise(c, MADV_PAGEOUT); });
@@ -345,7 +290,8 @@ std::vector<Change> changes() {
              return fallocate_elsewhere(c, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE);
          }},
         {"range collapsed by another process",
-         [](Cell &c) { return fallocate_elsewhere(c, FALLOC_FL_COLLAPSE_RANGE); }},
+         [](Cell &c) { return fallocate_elsewhere(c, FALLOC_FL_COLLAPSE_RANGE); }, Change::none,
+         "a file system with FALLOC_FL_COLLAPSE_RANGE"},
         {"O_DIRECT write by another process", direct_write_elsewhere},
         {"MADV_REMOVE by another process",
          [](Cell &c) { return elsewhere([&] { return advise(c, MADV_REMOVE); }); }},
@@ -379,7 +325,8 @@ std::vector<Change> changes() {
         {"mprotect of a part to none",
          [](Cell &c) { return mprotect(c.middle(), c.unit, PROT_NONE) == 0; }},
         {"mprotect there and back",
-         [](Cell &c) { return protect(c, PROT_NONE) && protect(c, read_write); }, Change::harmless},
+         [](Cell &c) { return protect(c, PROT_NONE) && protect(c, read_write); },
+         Change::write_protect},
         {"mprotect of a neighbour",
          [](Cell &c) { return mprotect(c.middle() + page, page, PROT_NONE) == 0; },
          Change::harmless},
@@ -400,32 +347,37 @@ std::vector<Change> changes() {
              write_file("/proc/self/clear_refs", "4");
              return true;
          },
-         Change::harmless},
+         Change::write_protect},
 
-        {"migration to another node", migrate, Change::optional},
+        {"migration to another node", migrate, Change::none, "a second NUMA node"},
         {"compaction",
          [](Cell &) {
              write_file("/proc/sys/vm/compact_memory", "1");
              return true;
-         }},
-        {"huge page split", split_huge_pages},
-        {"huge page collapse", collapse_huge_pages},
-        {"KSM merge", merge_same_pages},
+         },
+         Change::node_wide},
+        {"huge page split", split_huge_pages, Change::node_wide, "split_huge_pages by address"},
+        {"huge page collapse", collapse_huge_pages, Change::node_wide, "MADV_COLLAPSE"},
+        {"KSM merge", merge_same_pages, Change::node_wide},
         {"cached while merged by KSM",
          [](Cell &c) {
              if (!advise(c, MADV_DONTNEED) || !merge_same_pages(c))
                  return false;
              c.cache();
              return true;
-         }},
+         },
+         Change::node_wide},
         {"swap", [](Cell &c) { return persist([&] { return advise(c, MADV_PAGEOUT); }); }},
-        {"swap by another process", page_out_elsewhere},
+        {"swap by another process", page_out_elsewhere, Change::none, "process_madvise()"},
+        {"soft offline",
+         [](Cell &c) {
+             return !c.is_huge() && persist([&] {
+                 return madvise(c.middle(), page, madv_soft_offline) == 0 || errno == EBUSY ||
+                        errno == EIO;
+             });
+         },
+         Change::node_wide, "CONFIG_MEMORY_FAILURE"},
 
-        {"UFFDIO_COPY", uffd_copy},
-        {"UFFDIO_WRITEPROTECT", uffd_write_protect},
-        {"UFFDIO_MOVE", uffd_move, Change::optional},
-        {"MAP_FIXED under a stalled registration", discard_under_stalled_registration,
-         Change::optional},
         {"MADV_DONTNEED racing a registration", discard_during_registration},
     };
 }

@@ -40,9 +40,7 @@ Memory advise(Memory memory, int advice) {
 
 int disk_file() {
     const char *directory = getenv("PINDOWN_TEST_DISK");
-    if (!directory)
-        throw std::runtime_error("no PINDOWN_TEST_DISK: use selftests/coherence/with-disks");
-    return open(directory, O_TMPFILE | O_RDWR, 0600);
+    return open(directory ? directory : "", O_TMPFILE | O_RDWR, 0600);
 }
 
 Memory heap(Stack &) {
@@ -75,15 +73,20 @@ Memory sysv_shm(Stack &) {
 
 const std::vector<Kind> &kinds() {
     constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+    constexpr int droppable = 0x08 | MAP_ANONYMOUS; // newer than Debian 12's headers
+    constexpr auto pool = "free huge pages in the hugetlb pool";
+    constexpr auto disk = "a directory on a disk in PINDOWN_TEST_DISK";
     static const std::vector<Kind> all{
         {"anon", [](Stack &) { return map(small, anonymous); }},
         {"heap", heap},
         {"stack", stack},
-        {"2 MiB anon", [](Stack &) { return advise(map(block, anonymous), MADV_NOHUGEPAGE); }},
+        {"droppable", [](Stack &) { return map(small, droppable); }, true, "MAP_DROPPABLE"},
+        {"block of anon", [](Stack &) { return advise(map(block, anonymous), MADV_NOHUGEPAGE); }},
         {"THP", [](Stack &) { return advise(map(block, anonymous), MADV_HUGEPAGE); }},
-        {"hugetlb", [](Stack &) { return map(hugetlb, anonymous | MAP_HUGETLB); }},
+        {"hugetlb", [](Stack &) { return map(hugetlb, anonymous | MAP_HUGETLB); }, true, pool},
         {"shared hugetlb",
-         [](Stack &) { return map_file(hugetlb, memfd_create("m", MFD_HUGETLB), MAP_SHARED); }},
+         [](Stack &) { return map_file(hugetlb, memfd_create("m", MFD_HUGETLB), MAP_SHARED); },
+         true, pool},
         {"memfd", [](Stack &) { return map_file(small, memfd_create("m", 0), MAP_SHARED); }},
         {"memfd THP",
          [](Stack &) {
@@ -91,8 +94,10 @@ const std::vector<Kind> &kinds() {
          }},
         {"POSIX shm", posix_shm},
         {"SysV shm", sysv_shm},
-        {"private file", [](Stack &) { return map_file(small, disk_file(), MAP_PRIVATE); }},
-        {"shared file", [](Stack &) { return map_file(small, disk_file(), MAP_SHARED); }, false},
+        {"private file", [](Stack &) { return map_file(small, disk_file(), MAP_PRIVATE); }, true,
+         disk},
+        {"shared file", [](Stack &) { return map_file(small, disk_file(), MAP_SHARED); }, false,
+         disk},
     };
     return all;
 }

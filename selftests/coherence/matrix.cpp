@@ -3,7 +3,9 @@
 // usage: matrix [PART OF A CHANGE'S NAME]
 #include "coherence/matrix.hpp"
 
+#include <alloca.h>
 #include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -137,15 +139,60 @@ bool must_hit(const Kind &kind, const Change &change) {
            std::string_view(kind.name) != "memfd THP";
 }
 
+bool left_out(const Change &change) { return change.trait == Change::node_wide && !in_guest(); }
+
+bool can_make(const Kind &kind) {
+    return kind.needs == nullptr || in_child([&] {
+                                        std::span<std::byte> no_stack;
+                                        close(STDERR_FILENO);
+                                        return kind.make(no_stack).base == nullptr;
+                                    }) == 0;
+}
+
+// Prints one result. PINDOWN_TEST_ALL is for a machine that should lack nothing, where a skip
+// would hide a broken test.
+class Tap {
+public:
+    void result(bool good, const std::string &name, const std::string &skip = {}) {
+        good &= skip.empty() || getenv("PINDOWN_TEST_ALL") == nullptr;
+        failed |= !good;
+        std::cout << (good ? "ok " : "not ok ") << ++count << ' ' << name
+                  << (good && !skip.empty() ? " # SKIP " + skip : "") << std::endl;
+    }
+
+    int count = 0;
+    bool failed = false;
+};
+
+std::vector<Change> chosen_rows(const std::string &filter) {
+    std::vector<Change> rows = changes();
+    std::ranges::move(userfaultfd_changes(), std::back_inserter(rows));
+    std::erase_if(rows, [&](auto &row) { return !strstr(row.name, filter.c_str()); });
+    if (rows.empty())
+        throw std::runtime_error("no change has '" + filter + "' in its name");
+
+    bool survive = in_child([] { return pins_survive_write_protection(Device().pd()); }) == 1;
+    for (Change &row : rows)
+        if (row.trait == Change::write_protect && survive)
+            row.trait = Change::harmless;
+    return rows;
+}
+
 void run_column(const Kind &kind, const std::vector<Change> &rows, std::span<Verdict> results) {
     // malloc gets room of its own, so that it does not move the break under the heap kind.
     mallopt(M_TOP_PAD, 8 * MiB);
     mallopt(M_TRIM_THRESHOLD, 64 * MiB);
-    alignas(page) std::array<std::byte, 160 * small_size> reserve;
-    std::span<std::byte> stack = reserve;
+    // Each cell takes fresh pages, and a few are tried again.
+    size_t reserve = (3 * rows.size() + 8) * small_size;
+    rlimit room{2 * reserve + 8 * MiB, 2 * reserve + 8 * MiB};
+    setrlimit(RLIMIT_STACK, &room);
+    auto *bottom = static_cast<std::byte *>(alloca(reserve + page));
+    std::span stack(bottom + -iova_of(bottom) % page, reserve);
 
     Oracle oracle(std::string_view(kind.name).ends_with("hugetlb"));
     for (size_t row = 0; row < rows.size(); row++) {
+        if (left_out(rows[row]))
+            continue;
         Verdict worst = hit;
         for (unsigned access : all_rights) {
             auto attempt = [&] { return run_cell(oracle, kind, rows[row], access, stack); };
@@ -156,11 +203,7 @@ void run_column(const Kind &kind, const std::vector<Change> &rows, std::span<Ver
 }
 
 int run(const std::string &filter) {
-    std::vector<Change> rows = changes();
-    std::erase_if(rows, [&](auto &row) { return !strstr(row.name, filter.c_str()); });
-    if (rows.empty())
-        throw std::runtime_error("no change has '" + filter + "' in its name");
-
+    std::vector<Change> rows = chosen_rows(filter);
     size_t cells = rows.size() * kinds().size();
     std::span table(static_cast<Verdict *>(mmap(nullptr, cells, PROT_READ | PROT_WRITE,
                                                 MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
@@ -168,22 +211,28 @@ int run(const std::string &filter) {
     std::fill(table.begin(), table.end(), died);
     auto column = [&](size_t kind) { return table.subspan(kind * rows.size(), rows.size()); };
 
-    bool failed = false;
+    Tap tap;
     std::cout << "# " << legend << "\n# columns:";
     for (const Kind &kind : kinds())
         std::cout << " | " << kind.name;
     std::cout << std::endl;
-    for (size_t kind = 0; kind < kinds().size(); kind++) {
-        int status = in_child([&] {
-            run_column(kinds()[kind], rows, column(kind));
-            return 0;
-        });
-        if (status != 0)
-            std::cout << "# " << kinds()[kind].name << " ended with status " << status << std::endl;
-        failed |= status != 0;
+    for (size_t index = 0; index < kinds().size(); index++) {
+        const Kind &kind = kinds()[index];
+        if (!can_make(kind)) {
+            std::ranges::fill(column(index), inapplicable);
+            tap.result(true, kind.name, "needs " + std::string(kind.needs));
+        } else if (int status =
+                       in_child([&] { return run_column(kind, rows, column(index)), 0; })) {
+            tap.result(false, kind.name + (" ended with status " + std::to_string(status)));
+        }
     }
 
     for (size_t row = 0; row < rows.size(); row++) {
+        const Change &change = rows[row];
+        if (left_out(change)) {
+            tap.result(true, change.name, "it would disturb the node");
+            continue;
+        }
         std::string line;
         bool good = true, applied = false;
         for (size_t kind = 0; kind < kinds().size(); kind++) {
@@ -191,23 +240,20 @@ int run(const std::string &filter) {
             line += letters[verdict];
             applied |= verdict != inapplicable;
             good &= subject_is_pindown ? verdict <= inapplicable : verdict != died;
-            good &= verdict != miss || !must_hit(kinds()[kind], rows[row]);
+            good &= verdict != miss || !must_hit(kinds()[kind], change);
         }
-        good &= applied || rows[row].trait == Change::optional || !subject_is_pindown;
-        failed |= !good;
-        std::cout << (good ? "ok " : "not ok ") << row + 1 << " [" << line << "] " << rows[row].name
-                  << (good && !applied ? " # SKIP it could not be done here\n" : "\n");
+        const char *needs = subject_is_pindown ? change.needs : "a cache that lets it be done";
+        tap.result(good && (applied || needs), "[" + line + "] " + change.name,
+                   !applied && needs ? "needs " + std::string(needs) : "");
     }
-    std::cout << "1.." << rows.size() << '\n';
-    return failed ? 1 : 0;
+    std::cout << "1.." << tap.count << '\n';
+    return tap.failed ? 1 : 0;
 }
 
 } // namespace
 } // namespace pindown::test
 
 int main(int argc, char **argv) try {
-    if (!pindown::test::in_guest())
-        throw std::runtime_error("runs only under tools/vm");
     return pindown::test::run(argc > 1 ? argv[1] : "");
 } catch (const std::exception &error) {
     std::cerr << "matrix: " << error.what() << '\n';

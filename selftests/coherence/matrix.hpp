@@ -27,7 +27,7 @@ public:
 std::unique_ptr<Subject> open_subject(ibv_pd *pd, bool hugetlb);
 extern const bool subject_is_pindown; // another cache's results are reported, not judged
 
-constexpr size_t small_size = 8 * page;
+inline const size_t small_size = 8 * page;
 
 // Far below where the kernel places mappings, so that nothing else lands in a hole.
 inline std::byte *const arena = reinterpret_cast<std::byte *>(0x40000000);
@@ -50,6 +50,7 @@ struct Kind {
     const char *name;
     Memory (*make)(std::span<std::byte> &stack); // the stack kind takes its pages from there
     bool cached = true;
+    const char *needs = nullptr; // what a machine lacks if it cannot make this memory
 };
 
 // What a change may do besides changing the memory.
@@ -62,16 +63,37 @@ struct Cell : Memory {
 struct Change {
     enum Trait {
         none,
-        harmless, // must cost no registration
-        optional, // some kernels cannot do it to any memory
+        harmless,      // must cost no registration
+        write_protect, // the same, where a pinned page survives that
+        node_wide,     // disturbs more than this process, so it is made only in a guest
     };
 
     const char *name;
     std::function<bool(Cell &)> apply; // false: it cannot be done to this memory
     Trait trait = none;
+    const char *needs = nullptr; // what a machine lacks if it cannot be done to any memory
 };
 
 const std::vector<Kind> &kinds();
 std::vector<Change> changes();
+std::vector<Change> userfaultfd_changes();
+
+// For changes of more than one file.
+inline bool fresh(std::byte *at, size_t size) {
+    return mmap(at, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+           at;
+}
+
+inline bool discard(std::byte *at, size_t size) {
+    return madvise(at, size, MADV_REMOVE) == 0 || madvise(at, size, MADV_DONTNEED) == 0;
+}
+
+// A pin defeats the first attempt to move a page. That attempt kills the entry, so a later one
+// can succeed.
+inline bool persist(const std::function<bool()> &attempt) {
+    attempt();
+    usleep(10'000);
+    return attempt();
+}
 
 } // namespace pindown::test

@@ -13,10 +13,10 @@
 #include <cstring>
 
 int main() {
-    constexpr size_t page = 4096;
+    const size_t page = getpagesize();
     constexpr uint32_t remote_read = 4;
-    alignas(page) static std::array<char, page> buffer;
-    auto address = reinterpret_cast<uintptr_t>(buffer.data());
+    void *buffer = mmap(nullptr, page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    auto address = reinterpret_cast<uintptr_t>(buffer);
 
     pindown_ioc_attach attach{};
     int fd = open("/dev/pindown", O_RDWR);
@@ -30,7 +30,7 @@ int main() {
         syscall(SYS_munmap, address, page);
         syscall(SYS_mmap, address, page, PROT_READ | PROT_WRITE,
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0L);
-        buffer.fill(letter);
+        memset(buffer, letter, page);
         pindown_ioc_acquire acquire{sizeof acquire, 0, address, page, address, remote_read, 0};
         if (ioctl(fd, PINDOWN_IOC_ACQUIRE, &acquire) != 0)
             return 2;

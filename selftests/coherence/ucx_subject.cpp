@@ -1,11 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // UCX's registration cache as the subject of the matrix, with its default memory hooks.
 #include "coherence/matrix.hpp"
-
-extern "C" {
-#include <ucm/api/ucm.h>
-#include <ucs/memory/rcache.h>
-}
+#include "common/ucx_rcache.hpp"
 
 #include <stdexcept>
 
@@ -19,17 +15,15 @@ public:
             register_region,
             [](void *, ucs_rcache_t *, ucs_rcache_region_t *region) { ibv_dereg_mr(mr(region)); },
             [](void *, ucs_rcache_t *, ucs_rcache_region_t *, char *text, size_t) { *text = 0; }};
-        ucs_rcache_params_t parameters{.region_struct_size = sizeof(Region),
-                                       .alignment = UCS_RCACHE_MIN_ALIGNMENT,
-                                       .max_alignment = page,
-                                       .ucm_events = UCM_EVENT_VM_UNMAPPED,
-                                       .ucm_event_priority = 1000,
-                                       .ops = &operations,
-                                       .context = this,
-                                       .flags = UCS_RCACHE_FLAG_PURGE_ON_FORK,
-                                       .max_regions = ~0UL,
-                                       .max_size = ~0UL,
-                                       .max_unreleased = ~0UL};
+        ucs_rcache_params_t parameters{};
+        parameters.region_struct_size = sizeof(Region);
+        parameters.ucm_events = UCM_EVENT_VM_UNMAPPED;
+        parameters.ucm_event_priority = 1000;
+        parameters.ops = &operations;
+        parameters.context = this;
+        parameters.flags = UCS_RCACHE_FLAG_PURGE_ON_FORK;
+        parameters.max_regions = parameters.max_size = parameters.max_unreleased = ~0UL;
+        common::set_alignment(parameters, UCS_RCACHE_MIN_ALIGNMENT);
         if (ucs_rcache_create(&parameters, "matrix", nullptr, &cache_) != UCS_OK)
             throw std::runtime_error("ucs_rcache_create failed");
     }
@@ -38,7 +32,8 @@ public:
 
     int acquire(std::span<std::byte> bytes, unsigned access, Keys &keys) override {
         int prot = PROT_READ | (access != 0 ? PROT_WRITE : 0);
-        if (ucs_rcache_get(cache_, bytes.data(), bytes.size(), prot, nullptr, &held_) != UCS_OK)
+        if (common::get_region(cache_, bytes.data(), bytes.size(), UCS_RCACHE_MIN_ALIGNMENT, prot,
+                               &held_) != UCS_OK)
             return error_;
         keys = {mr(held_)->lkey, mr(held_)->rkey};
         return 0;

@@ -20,7 +20,8 @@ using namespace pindown::test;
 
 namespace {
 
-constexpr size_t pages_per_buffer = 8, buffer_size = pages_per_buffer * page;
+constexpr size_t pages_per_buffer = 8;
+const size_t buffer_size = pages_per_buffer * page;
 constexpr unsigned all_rights = remote_access | IBV_ACCESS_REMOTE_ATOMIC;
 
 template <typename... Values>

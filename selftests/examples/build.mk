@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-tests: $(call boost_suite,spans,selftests/examples/spans.cpp,)
+core-tests: $(call boost_suite,spans,selftests/examples/spans.cpp,)

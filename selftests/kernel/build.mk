@@ -4,10 +4,10 @@ KSELFTEST_DIR ?= $$(tools/guest/kernel source)/tools/testing/selftests
 KSELFTEST_OUTPUT := $(abspath $(BUILD))/obj/selftests/kernel
 KSELFTEST_INSTALL := $(BUILD)/kselftest-install
 KSELFTEST_MAKE = $(MAKE) -s -C selftests/kernel KSELFTEST_DIR="$(KSELFTEST_DIR)" \
-	OUTPUT=$(KSELFTEST_OUTPUT) $(if $(filter environment,$(origin CC)),CC="$(CC)")
+	OUTPUT=$(KSELFTEST_OUTPUT) $(if $(filter-out default,$(origin CC)),CC="$(CC)")
 
 .PHONY: kselftests
-tests: kselftests
+core-tests: kselftests
 kselftests: $(KSELFTEST_INSTALL)/kselftest-list.txt
 
 $(KSELFTEST_INSTALL)/kselftest-list.txt: $(wildcard selftests/kernel/*) uapi/linux/pindown.h

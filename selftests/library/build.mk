@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-tests: $(call boost_suite,library,$(wildcard selftests/library/*.cpp))
+core-tests: $(call boost_suite,library,$(wildcard selftests/library/*.cpp))

@@ -9,7 +9,7 @@ using namespace pindown::test;
 
 namespace {
 
-constexpr size_t huge = huge_page;
+const size_t huge = huge_page;
 
 size_t huge_bytes_mapped() {
     std::string rollup = read_file("/proc/self/smaps_rollup");
@@ -119,7 +119,7 @@ BOOST_AUTO_TEST_CASE(a_process_cannot_raise_the_administrators_limit) {
     auto all = buffers(8, page);
     for (size_t i = 0; i < all.size(); i++)
         use(i % 2 == 0 ? cache : second, all[i].bytes());
-    Setting limit = module_parameter("process_bytes", "16 KiB");
+    Setting limit = module_parameter("process_bytes", std::to_string(4 * page / KiB) + " KiB");
     auto entries = [&] { return cache.stats().entries + second.stats().entries; };
     BOOST_TEST(eventually([&] { return entries() <= 4; }));
     set(&pindown_options::max_bytes, MiB);
@@ -143,18 +143,20 @@ BOOST_AUTO_TEST_CASE(parameters_take_sizes_and_refuse_the_rest) {
 }
 
 BOOST_AUTO_TEST_CASE(overlapping_and_neighbouring_entries_merge) {
-    Buffer buffer(MiB);
+    Buffer buffer(256 * page);
     auto pages = [&](size_t first, size_t count) {
         return buffer.bytes().subspan(first * page, count * page);
     };
-    use(cache, pages(0, 2));
-    use(cache, pages(4, 2));
-    use(cache, pages(2, 2));
+    const size_t small = std::max<size_t>(64 * KiB / page, 2);
+    for (size_t first : {size_t{0}, small - 1})
+        use(cache, pages(first, 1));
+    use(cache, pages(1, std::max<size_t>(small - 2, 1)));
     BOOST_TEST(cache.stats().entries == 1U);
     use(cache, pages(100, 50));
     use(cache, pages(125, 50));
-    BOOST_TEST((has(cache, pages(0, 6)) && has(cache, pages(100, 75)) && moves(pages(100, 75))));
-    BOOST_TEST(pinned() == 81 * page);
+    BOOST_TEST(
+        (has(cache, pages(0, small)) && has(cache, pages(100, 75)) && moves(pages(100, 75))));
+    BOOST_TEST(pinned() == (small + 75) * page);
     // A large neighbour may be another allocation, with a life of its own.
     use(cache, pages(175, 50));
     BOOST_TEST(cache.stats().entries == 3U);
@@ -170,8 +172,8 @@ BOOST_AUTO_TEST_CASE(a_merge_that_cannot_be_registered_gives_way_to_the_exact_ra
 }
 
 BOOST_AUTO_TEST_CASE(a_sliding_window_stays_bounded) {
-    constexpr size_t window = 32 * KiB;
-    Buffer buffer(2 * MiB);
+    const size_t window = 8 * page;
+    Buffer buffer(512 * page);
     for (int pass = 0; pass < 2; pass++)
         for (size_t offset = 0; offset + window <= buffer.size(); offset += 2 * page)
             use(cache, buffer.bytes().subspan(offset, window));
@@ -190,7 +192,7 @@ BOOST_AUTO_TEST_CASE(a_huge_page_is_charged_whole_and_once_and_not_split) {
         return skip("the kernel gave no transparent huge pages");
 
     use(cache, aligned.subspan(page, page));
-    use(cache, aligned.subspan(MiB, page));
+    use(cache, aligned.subspan(huge / 2, page));
     BOOST_TEST(cache.stats().bytes == huge);
     use(cache, aligned.subspan(huge - page, 2 * page));
     BOOST_TEST(cache.stats().bytes == 2 * huge);

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-tests: $(call program,selftests/stress,selftests/stress/stress.cpp $(SUPPORT),$(USE_LIBRARY) -libverbs)
+core-tests: $(call program,selftests/stress,selftests/stress/stress.cpp $(SUPPORT),$(USE_LIBRARY) -libverbs)
 
 SOAK_OPERATIONS ?= 1000000
 SOAK_SEED ?= 1

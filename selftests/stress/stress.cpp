@@ -24,7 +24,8 @@
 namespace pindown::test {
 namespace {
 
-constexpr size_t nr_threads = 4, nr_regions = 6, region_size = 2 * page;
+constexpr size_t nr_threads = 4, nr_regions = 6;
+const size_t region_size = 2 * page;
 constexpr int read_write = PROT_READ | PROT_WRITE;
 // Far below where the kernel places mappings, so that nothing else lands in a hole.
 std::byte *const arena = reinterpret_cast<std::byte *>(0x40000000);

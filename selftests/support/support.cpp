@@ -90,6 +90,17 @@ bool rkey_moves(Loopback &loop, std::span<std::byte> bytes, uint32_t rkey) {
     return moves(loop, bytes, rkey, true);
 }
 
+bool pins_survive_write_protection(ibv_pd *pd) {
+    Buffer buffer(page);
+    Loopback loop(pd);
+    std::unique_ptr<ibv_mr, int (*)(ibv_mr *)> mr(ibv_reg_mr(pd, buffer.data(), page, local_access),
+                                                  ibv_dereg_mr);
+    require(mr && mprotect(buffer.data(), page, PROT_READ) == 0 &&
+                mprotect(buffer.data(), page, PROT_READ | PROT_WRITE) == 0,
+            "mprotect");
+    return lkey_moves(loop, buffer.bytes().first(64), mr->lkey);
+}
+
 std::string read_file(const std::string &path) {
     std::ifstream file(path);
     require(file.is_open(), path);

@@ -5,7 +5,7 @@
 #include "common/loopback.hpp"
 
 #include <sys/mman.h>
-#include <sys/types.h>
+#include <unistd.h>
 
 #include <functional>
 #include <string>
@@ -16,7 +16,9 @@ using common::Device;
 using common::iova_of;
 using common::Loopback;
 
-constexpr size_t KiB = 1024, MiB = 1024 * KiB, page = 4 * KiB, huge_page = 2 * MiB;
+constexpr size_t KiB = 1024, MiB = 1024 * KiB;
+// A huge page is what one page of 8-byte page table entries maps.
+inline const size_t page = getpagesize(), huge_page = page * (page / sizeof(uint64_t));
 constexpr unsigned local_access = IBV_ACCESS_LOCAL_WRITE;
 constexpr unsigned remote_access = local_access | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
 constexpr uid_t nobody = 65534;
@@ -49,6 +51,10 @@ void fill(std::span<std::byte> bytes, uint64_t seed);
 // Whether the key moves what the process sees in bytes, in both directions. Overwrites them.
 bool lkey_moves(Loopback &loop, std::span<std::byte> bytes, uint32_t lkey);
 bool rkey_moves(Loopback &loop, std::span<std::byte> bytes, uint32_t rkey);
+
+// Whether a plain MR still reaches its page after mprotect there and back, and a write. Where not
+// (before Linux 5.19), the cache must drop the entry.
+bool pins_survive_write_protection(ibv_pd *pd);
 
 size_t pinned_bytes(pid_t pid = 0); // VmPin; 0 means this process
 size_t device_mrs();                // over all devices, as `rdma resource` counts them

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-tests: $(call program,selftests/holder,selftests/tool/holder.cpp $(LOOPBACK),$(USE_LIBRARY) -libverbs)
+core-tests: $(call program,selftests/holder,selftests/tool/holder.cpp $(LOOPBACK),$(USE_LIBRARY) -libverbs)

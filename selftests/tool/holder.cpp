@@ -13,7 +13,7 @@
 
 namespace {
 
-constexpr size_t page = 4096, held_size = 256 * page;
+const size_t page = getpagesize(), held_size = 1 << 20;
 constexpr unsigned rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ;
 
 char *map(size_t size) {

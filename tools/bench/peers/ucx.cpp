@@ -1,12 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // UCX's ucs_rcache over plain verbs.
 #include <bench/domain.hpp>
-
-extern "C" {
-#include <ucm/api/ucm.h>
-#include <ucs/memory/rcache.h>
-}
-#include <unistd.h>
+#include <common/ucx_rcache.hpp>
 
 namespace pindown::bench {
 namespace {
@@ -20,8 +15,8 @@ public:
 
     Held acquire(Range range) override {
         ucs_rcache_region_t *region = nullptr;
-        check(ucs_rcache_get(cache_.get(), range.addr, range.length, PROT_READ | PROT_WRITE,
-                             nullptr, &region));
+        check(common::get_region(cache_.get(), range.addr, range.length, page_,
+                                 PROT_READ | PROT_WRITE, &region));
         return {region};
     }
     void release(Held held) override {
@@ -37,7 +32,7 @@ public:
         ucs_rcache_params_t params{};
         params.region_struct_size = sizeof(Region);
         // Whole pages give it the shallowest page table and the most hits.
-        params.alignment = params.max_alignment = sysconf(_SC_PAGESIZE);
+        common::set_alignment(params, page_);
         params.ucm_events = UCM_EVENT_VM_UNMAPPED;
         params.ucm_event_priority = 1000;
         params.ops = &ops;
@@ -79,6 +74,7 @@ private:
         *text = '\0';
     }
 
+    size_t page_ = getpagesize();
     Domain domain_;
     uint64_t max_bytes_;
     uint64_t registrations_ = 0; // under the cache's write lock
