@@ -91,3 +91,15 @@ unpack_with_needs() {
 	rm -r lock partial
 	extract
 }
+
+# Make the unpacked programs under these paths load the libraries that came with them.
+run_on_own_libc() {
+	local libraries program
+	libraries=$PWD/usr/lib/$(uname -m)-linux-gnu
+	find "$@" -type f -executable | while read -r program; do
+		! patchelf --print-interpreter "$program" &>/dev/null || {
+			patchelf --force-rpath --set-rpath "$libraries" "$program"
+			patchelf --set-interpreter "$(echo "$libraries"/ld-linux*.so.?)" "$program"
+		}
+	done
+}
