@@ -3,7 +3,9 @@
 #include "coherence/matrix.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/shm.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <system_error>
@@ -40,7 +42,11 @@ Memory advise(Memory memory, int advice) {
 
 int disk_file() {
     const char *directory = getenv("PINDOWN_TEST_DISK");
-    return open(directory ? directory : "", O_TMPFILE | O_RDWR, 0600);
+    struct statfs system {};
+    require(directory && statfs(directory, &system) == 0 && system.f_type != TMPFS_MAGIC &&
+                system.f_type != OVERLAYFS_SUPER_MAGIC,
+            "PINDOWN_TEST_DISK");
+    return open(directory, O_TMPFILE | O_RDWR, 0600);
 }
 
 Memory heap(Stack &) {

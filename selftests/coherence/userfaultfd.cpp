@@ -139,7 +139,7 @@ std::vector<Change> userfaultfd_changes() {
          "UFFD_FEATURE_RWP_ASYNC"},
         {"UFFDIO_MOVE", uffd_move, Change::none, "UFFDIO_MOVE"},
         {"MAP_FIXED under a stalled registration", discard_under_stalled_registration, Change::none,
-         "userfaultfd for faults in the kernel"},
+         "userfaultfd for faults during pinning"},
     };
 }
 

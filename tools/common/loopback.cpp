@@ -218,10 +218,12 @@ public:
 
     bool complete() {
         auto deadline = std::chrono::steady_clock::now() + patience;
-        while (outstanding_ > 0 && std::chrono::steady_clock::now() < deadline) {
+        for (unsigned poll = 1; outstanding_ > 0 && std::chrono::steady_clock::now() < deadline;
+             poll++) {
             ibv_wc completion{};
             int count = ibv_poll_cq(cq_.get(), 1, &completion);
-            if (count < 0 || completion.status != IBV_WC_SUCCESS)
+            if (count < 0 || completion.status != IBV_WC_SUCCESS ||
+                (poll % 1024 == 0 && receiver_failed()))
                 return false;
             outstanding_ -= count;
             if (count == 0)
@@ -232,6 +234,14 @@ public:
 
 private:
     using Qp = std::unique_ptr<ibv_qp, int (*)(ibv_qp *)>;
+
+    // Linux 5.10's rxe refuses an access without telling the sender.
+    bool receiver_failed() {
+        ibv_qp_attr attr{};
+        ibv_qp_init_attr unused{};
+        return ibv_query_qp(receiver_.get(), &attr, IBV_QP_STATE, &unused) == 0 &&
+               attr.qp_state == IBV_QPS_ERR;
+    }
 
     Qp new_qp(ibv_pd *pd) {
         ibv_qp_init_attr attr{};
@@ -282,6 +292,10 @@ std::vector<std::byte> Loopback::read(bool remote, uint64_t iova, size_t length,
             return {};
         memcpy(&bytes[done], buffer_.get(), size);
     }
+    // Linux 5.10's rxe keeps the MR of its last read pinned, even once that is deregistered.
+    ibv_sge own{iova_of(buffer_.get()), 1, mr_->lkey};
+    if (remote)
+        transfer(IBV_WR_RDMA_READ, own, {own.addr + 1, 1, mr_->rkey});
     return bytes;
 }
 
