@@ -170,11 +170,22 @@ void loopback_close(struct loopback *loop)
 	unmap_buffer(loop->page, PAGE);
 }
 
+/* Linux 5.10's rxe refuses an access without telling the sender. */
+static bool receiver_failed(struct loopback *loop)
+{
+	struct ibv_qp_init_attr unused;
+	struct ibv_qp_attr attr;
+
+	return !ibv_query_qp(loop->receiver, &attr, IBV_QP_STATE, &unused) &&
+	       attr.qp_state == IBV_QPS_ERR;
+}
+
 static bool completes(struct loopback *loop)
 {
-	struct ibv_wc wc;
+	struct ibv_wc wc = { .status = IBV_WC_GENERAL_ERR };
 
-	return eventually(ibv_poll_cq(loop->cq, 1, &wc) == 1) && wc.status == IBV_WC_SUCCESS;
+	return eventually(ibv_poll_cq(loop->cq, 1, &wc) == 1 || receiver_failed(loop)) &&
+	       wc.status == IBV_WC_SUCCESS;
 }
 
 /* @far is the target of a read or a write, or the buffer that receives a send. */

@@ -325,7 +325,7 @@ TEST_F(uapi, tracepoints_tell_what_happened)
 
 	if (!in_guest())
 		SKIP(return, "turns tracing on: needs pindown_guest");
-	if (chdir("/sys/kernel/tracing/events") && chdir("/sys/kernel/tracing/events"))
+	if (chdir("/sys/kernel/tracing/events") && chdir("/sys/kernel/debug/tracing/events"))
 		SKIP(return, "needs tracefs with CONFIG_EVENT_TRACING");
 	write_file("../trace", "");
 	change_setting("pindown/enable", "1");
