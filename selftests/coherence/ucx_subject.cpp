@@ -11,10 +11,9 @@ namespace {
 class Ucx : public Subject {
 public:
     explicit Ucx(ibv_pd *pd) : pd_(pd) {
-        static const ucs_rcache_ops_t operations{
+        static const ucs_rcache_ops_t operations = common::region_operations(
             register_region,
-            [](void *, ucs_rcache_t *, ucs_rcache_region_t *region) { ibv_dereg_mr(mr(region)); },
-            [](void *, ucs_rcache_t *, ucs_rcache_region_t *, char *text, size_t) { *text = 0; }};
+            [](void *, ucs_rcache_t *, ucs_rcache_region_t *region) { ibv_dereg_mr(mr(region)); });
         ucs_rcache_params_t parameters{};
         parameters.region_struct_size = sizeof(Region);
         parameters.ucm_events = UCM_EVENT_VM_UNMAPPED;

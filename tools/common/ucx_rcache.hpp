@@ -12,6 +12,19 @@ extern "C" {
 
 namespace pindown::common {
 
+// Later releases also call back when they merge regions.
+template <typename Operations = ucs_rcache_ops_t>
+Operations region_operations(decltype(Operations::mem_reg) register_region,
+                             decltype(Operations::mem_dereg) deregister_region) {
+    Operations operations{};
+    operations.mem_reg = register_region;
+    operations.mem_dereg = deregister_region;
+    operations.dump_region = [](auto, auto, auto, char *text, size_t) { *text = '\0'; };
+    if constexpr (requires { operations.merge; })
+        operations.merge = [](auto...) {};
+    return operations;
+}
+
 template <typename Parameters>
 void set_alignment(Parameters &parameters, [[maybe_unused]] size_t alignment) {
     if constexpr (requires { parameters.max_alignment; }) {

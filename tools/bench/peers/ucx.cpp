@@ -28,7 +28,7 @@ public:
     void reopen() override {
         if (cache_)
             return;
-        static constexpr ucs_rcache_ops_t ops = {register_region, deregister_region, describe};
+        static const auto ops = common::region_operations(register_region, deregister_region);
         ucs_rcache_params_t params{};
         params.region_struct_size = sizeof(Region);
         // Whole pages give it the shallowest page table and the most hits.
@@ -68,10 +68,6 @@ private:
 
     static void deregister_region(void *, ucs_rcache_t *, ucs_rcache_region_t *region) {
         ibv_dereg_mr(reinterpret_cast<Region *>(region)->mr);
-    }
-
-    static void describe(void *, ucs_rcache_t *, ucs_rcache_region_t *, char *text, size_t) {
-        *text = '\0';
     }
 
     size_t page_ = getpagesize();
