@@ -64,6 +64,9 @@ int main() try {
     for (unsigned round = 0; round < rounds; round++) {
         buffer = mmap(buffer, size, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | (round > 0 ? MAP_FIXED : 0), -1, 0);
+        // A read-only pin of untouched pages copies the zero page, and that event costs a miss
+        // where the library registers.
+        memset(buffer, 1, size);
         for (unsigned access : {0, +IBV_ACCESS_REMOTE_READ})
             inlined += send_often(cache, loop, static_cast<std::byte *>(buffer), access);
     }
