@@ -4,7 +4,8 @@
 
 ucx_cache_off=(UCX_IB_REG_METHODS=direct UCX_MEM_EVENTS=n)
 ofi_cache_off=(FI_MR_CACHE_MAX_COUNT=0 FI_MR_CACHE_MONITOR=disabled)
-mpi_hooks_off=('OMPI_MCA_memory=^patcher')
+# Open MPI 5 loads UCX, which sets its hooks, whichever transport it then takes.
+mpi_hooks_off=('OMPI_MCA_memory=^patcher' UCX_MEM_EVENTS=n)
 
 # What each stack needs to run over Soft-RoCE at all, and to move large buffers without a copy.
 ucx=('UCX_TLS=rc_verbs,ud_verbs,self' UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1 UCX_RNDV_THRESH=16k
@@ -12,9 +13,11 @@ ucx=('UCX_TLS=rc_verbs,ud_verbs,self' UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1 
 ofi=('FI_PROVIDER=verbs,ofi_rxm' "FI_VERBS_IFACE=$(cat /sys/class/infiniband/rxe0/parent)"
 	FI_UNIVERSE_SIZE=2 FI_OFI_RXM_MSG_RX_SIZE=32 FI_OFI_RXM_MSG_TX_SIZE=32)
 mpi_ucx=("${ucx[@]}" OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any)
-mpi_ofi=("${ofi[@]}" OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include=verbs)
+mpi_ofi=("${ofi[@]}" OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include=verbs
+	OMPI_MCA_opal_common_ofi_provider_include=verbs)
 
-launch=(--oversubscribe --mca plm isolated)
+# mpirun wants an agent even where all ranks are local, and ssh may not be installed.
+launch=(--oversubscribe --mca plm_rsh_agent false)
 kib=256 rounds=24
 
 # exchange ucx|ofi none|own|pindown|preset: runs mpi-exchange with that cache, and logs to $work/log.
