@@ -16,7 +16,8 @@ class SelfConnected {
 public:
     static constexpr unsigned depth = 16, max_sge = 4;
 
-    explicit SelfConnected(ibv_pd *pd)
+    // How a send waits for a receive, in verbs' codes: by default without end, and briefly.
+    explicit SelfConnected(ibv_pd *pd, uint8_t rnr_retry = 7, uint8_t rnr_timer = 1)
         : cq_(ibv_create_cq(pd->context, 4 * depth, nullptr, nullptr, 0), ibv_destroy_cq) {
         check(cq_ ? 0 : errno, "ibv_create_cq");
         ibv_qp_init_attr queues{};
@@ -31,8 +32,10 @@ public:
         to.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
         to.path_mtu = IBV_MTU_1024;
         to.dest_qp_num = qp_->qp_num;
-        to.max_rd_atomic = to.max_dest_rd_atomic = to.min_rnr_timer = 1;
-        to.retry_cnt = to.rnr_retry = 7;
+        to.max_rd_atomic = to.max_dest_rd_atomic = 1;
+        to.min_rnr_timer = rnr_timer;
+        to.rnr_retry = rnr_retry;
+        to.retry_cnt = 7;
         to.timeout = 18;
         to.ah_attr.is_global = to.ah_attr.grh.hop_limit = 1;
         to.ah_attr.grh.sgid_index = ipv4_gid;

@@ -52,6 +52,18 @@ ibv_send_wr unsignalled_write(const Remote &to) {
     return request;
 }
 
+// Linux 5.10's rxe repeats a send at once, within ibv_post_send(), in place of waiting.
+bool sends_wait_for_a_receive(ibv_pd *pd) {
+    constexpr uint8_t retries = 6, longest_timer = 0;
+    const SelfConnected self(pd, retries, longest_timer);
+    ibv_send_wr send{}, *bad_send = nullptr;
+    send.opcode = IBV_WR_SEND;
+    ibv_recv_wr receive{}, *bad_receive = nullptr;
+    BOOST_TEST_REQUIRE(ibv_post_send(self.qp(), &send, &bad_send) == 0);
+    return ibv_post_recv(self.qp(), &receive, &bad_receive) == 0 &&
+           self.wait().status == IBV_WC_SUCCESS;
+}
+
 } // namespace
 
 BOOST_FIXTURE_TEST_SUITE(spans, Fixture)
@@ -104,6 +116,8 @@ BOOST_AUTO_TEST_CASE(reads_and_writes_reach_a_subrange_and_then_hit) {
 }
 
 BOOST_AUTO_TEST_CASE(a_lease_lasts_until_its_completion) {
+    if (!sends_wait_for_a_receive(device.pd()))
+        return skip("needs a driver that waits for the RNR timer");
     fill(near.bytes(), 2);
     // The send cannot finish before there is a receive.
     requests.send(source(cache, near.bytes()));

@@ -219,7 +219,10 @@ bool loopback_read(struct loopback *loop, enum key_type type, uint32_t key, cons
 	memset(loop->page, 0, PAGE);
 	if (type == LKEY)
 		return transfer(loop, IBV_WR_SEND, page_at(iova, key), own);
-	return transfer(loop, IBV_WR_RDMA_READ, own, page_at(iova, key));
+	if (!transfer(loop, IBV_WR_RDMA_READ, own, page_at(iova, key)))
+		return false;
+	/* Linux 5.10's rxe keeps the MR of its last read pinned, even once that is deregistered. */
+	return transfer(loop, IBV_WR_RDMA_READ, own, page_at(loop->page, loop->mr->rkey));
 }
 
 bool loopback_write(struct loopback *loop, enum key_type type, uint32_t key, const char *iova)
