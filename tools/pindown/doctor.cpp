@@ -181,8 +181,8 @@ private:
                     device.name() + ": not cached: " + pindown_uncached_reason(cache.get()),
                     options_.flags & PINDOWN_DISABLED
                         ? "unset PINDOWN_DISABLE"
-                        : "on iWARP and rdmavt, set PINDOWN_TRUST_PEERS=1 if no peer sends with "
-                          "invalidate; elsewhere see that 'rdma resource show pd' works");
+                        : "if a peer could invalidate keys, set PINDOWN_TRUST_PEERS=1 once you "
+                          "know that none does; otherwise see that 'rdma resource show pd' works");
     }
 
     // Sends a buffer twice, then once more after new pages have taken its place.
