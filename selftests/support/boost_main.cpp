@@ -16,6 +16,9 @@ class Tap : public unit_test::test_observer {
 public:
     std::string skip_reason;
 
+    // Boost 1.74 reads an uninitialised flag if an observer starts before its own, which has 0.
+    int priority() override { return 1; }
+
     void test_unit_finish(const unit_test::test_unit &unit, unsigned long /*elapsed*/) override {
         if (unit.p_type != unit_test::TUT_CASE)
             return;
