@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """Runs modules of rdma-core's test suite where Debian puts them, most of them gzipped, and prints
 one line for each test. usage: rdma_core_tests.py DIRECTORY MODULE..."""
+import ctypes
+import gc
 import gzip
 import importlib.machinery
 import os
@@ -45,6 +47,10 @@ package.parser = importlib.import_module('args_parser').parser
 sys.argv[1:] = ['--dev', 'rxe0', '--gid', '1']
 package.parser.parse_args()
 
+# pyverbs 56 crashes if it collects what a skipped test leaves behind, here or as Python ends.
+gc.disable()
 for name in modules:
     module = importlib.import_module('tests.' + name)
     unittest.defaultTestLoader.loadTestsFromModule(module).run(Lines())
+sys.stdout.flush()
+ctypes.CDLL(None).exit(0)
