@@ -3,9 +3,9 @@
 #ifndef PINDOWN_COMPAT_H
 #define PINDOWN_COMPAT_H
 
+#include <linux/mm.h>
 #include <linux/list_lru.h>
 #include <linux/memcontrol.h>
-#include <linux/mm.h>
 #include <linux/sched/coredump.h>
 #include <linux/sched/mm.h>
 #include <linux/shrinker.h>
@@ -70,6 +70,10 @@ static inline bool pindown_dumpable(struct task_struct *task)
 #endif
 }
 
+#ifdef HAVE_FOLIO_MAYBE_DMA_PINNED
+#define page_maybe_dma_pinned(page) folio_maybe_dma_pinned(page_folio(page))
+#endif
+
 #ifndef HAVE_VMA_LOOKUP
 #define vma_lookup(mm, address) find_vma_intersection(mm, address, (address) + 1)
 #endif
@@ -97,10 +101,14 @@ static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set,
 			     void *arg)
 #endif
 
-/* A zeroed object on NUMA node @nid that can be added to @lru, or NULL. */
+/*
+ * A zeroed object that can be added to @lru, or NULL. list_lru files an object
+ * under the NUMA node of its own memory, so no other node than @nid will do.
+ */
 static inline void *pindown_alloc_for_lru(struct kmem_cache *slab,
 					  struct list_lru *lru, int nid)
 {
+	gfp_t on_node = GFP_KERNEL | __GFP_ZERO | __GFP_THISNODE | __GFP_NOWARN;
 #ifdef HAVE_KMEM_CACHE_ALLOC_LRU
 	struct mem_cgroup *memcg = get_mem_cgroup_from_mm(current->mm);
 	struct mem_cgroup *saved = set_active_memcg(memcg);
@@ -113,13 +121,13 @@ static inline void *pindown_alloc_for_lru(struct kmem_cache *slab,
 	object = kmem_cache_alloc_lru(slab, lru, GFP_KERNEL);
 	if (object) {
 		kmem_cache_free(slab, object);
-		object = kmem_cache_alloc_node(slab, GFP_KERNEL | __GFP_ZERO, nid);
+		object = kmem_cache_alloc_node(slab, on_node, nid);
 	}
 	set_active_memcg(saved);
 	mem_cgroup_put(memcg);
 	return object;
 #else
-	return kmem_cache_alloc_node(slab, GFP_KERNEL | __GFP_ZERO, nid);
+	return kmem_cache_alloc_node(slab, on_node, nid);
 #endif
 }
 

@@ -1,41 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * An entry's life: the index that finds it, its death under a spinlock, and
- * its deregistration later, where sleeping is safe.
+ * An entry's life, as far as it goes on under the lock.
  *
  * Words decide only when an entry of their own process goes. Nothing here
  * waits on one, retries on one, or takes a pointer or a size from one.
  */
-#include "pindown.h"
-
-#include <linux/sched/mm.h>
+#include "cache.h"
 
 #define CREATE_TRACE_POINTS
 #include "trace.h"
 
-#define REAPS_PER_MISS 16
-
 struct workqueue_struct *pindown_wq;
 struct kmem_cache *pindown_entry_slab;
 
+/**
+ * pindown_entry_new() - a pending entry with a slot, not yet watched
+ * @cache: the cache
+ * @range: what it will serve
+ * @nr_slots: its slot must be below this
+ *
+ * Context: May sleep.
+ * Return: the entry, or an ERR_PTR().
+ */
 struct pindown_entry *pindown_entry_new(struct pindown_cache *cache,
-					const struct pindown_range *range)
+					const struct pindown_range *range, u32 nr_slots)
 {
-	struct pindown_entry *entry;
+	struct pindown_entry *entry = kmem_cache_zalloc(pindown_entry_slab, GFP_KERNEL);
 	int err;
 
-	entry = kmem_cache_zalloc(pindown_entry_slab, GFP_KERNEL);
 	if (!entry)
 		return ERR_PTR(-ENOMEM);
 	entry->cache = cache;
 	entry->range = *range;
-	entry->index.start = range->start;
-	entry->index.last = range->end - 1;
 	entry->state = PINDOWN_PENDING;
+	INIT_LIST_HEAD(&entry->uncharge_link);
+	pindown_span_init(&entry->span, &pindown_entry_ops, range->start, range->end);
 
 	/* The lowest free slot, which keeps the table dense. */
-	err = xa_alloc(&cache->entries, &entry->id, entry,
-		       XA_LIMIT(1, PINDOWN_MAX_SLOTS - 1), GFP_KERNEL_ACCOUNT);
+	err = xa_alloc(&cache->entries, &entry->id, entry, XA_LIMIT(1, nr_slots - 1),
+		       GFP_KERNEL_ACCOUNT);
 	if (err) {
 		kmem_cache_free(pindown_entry_slab, entry);
 		return ERR_PTR(err == -EBUSY ? -ENOSPC : err);
@@ -49,212 +52,215 @@ struct pindown_entry *pindown_entry_new(struct pindown_cache *cache,
 	return entry;
 }
 
-/* The entry has no MR, notifier or charge, and is on no list. */
+/**
+ * pindown_entry_free() - free an entry and its slot
+ * @entry: with no MR and no charge, and on no list
+ *
+ * Context: Takes the cache's lock, as does whoever looks an entry up by its slot.
+ */
 void pindown_entry_free(struct pindown_entry *entry)
 {
 	struct pindown_cache *cache = entry->cache;
 
-	/* Whoever looks an entry up by its slot holds the lock. */
-	spin_lock(&cache->lock);
+	pindown_lock(cache);
+	WARN_ON_ONCE(entry->charged || !list_empty(&entry->uncharge_link));
+	pindown_span_unwatch(cache->watcher, &entry->span);
 	xa_erase(&cache->entries, entry->id);
-	spin_unlock(&cache->lock);
+	pindown_unlock(cache);
 	kmem_cache_free(pindown_entry_slab, entry);
 }
 
-/* The live entries that overlap [start, last], in order of address. */
-struct pindown_entry *pindown_first(struct pindown_cache *cache,
-				    unsigned long start, unsigned long last)
+/**
+ * pindown_link_entry() - let acquires find an entry
+ * @entry: pending and watched. It becomes LIVE if it is charged, and else UNKEPT.
+ *
+ * Context: The caller holds the cache's lock.
+ */
+void pindown_link_entry(struct pindown_entry *entry)
 {
-	return rb_entry_safe(interval_tree_iter_first(&cache->index, start, last),
-			     struct pindown_entry, index);
+	struct pindown_node_usage *usage = entry->usage;
+
+	WARN_ON_ONCE(entry->state != PINDOWN_PENDING || !entry->span.watched);
+
+	pindown_index_add(entry);
+	entry->state = entry->charged ? PINDOWN_LIVE : PINDOWN_UNKEPT;
+	if (entry->state == PINDOWN_UNKEPT)
+		return;
+	pindown_lru_add(&entry->cache->lru, &entry->lru, entry->lru.proven);
+	list_add_tail(&entry->usage_link, &usage->entries);
+	usage->nr_entries++;
+	WRITE_ONCE(usage->bytes, usage->bytes + pindown_charge_size(&entry->charge));
 }
 
-struct pindown_entry *pindown_next(struct pindown_entry *entry,
-				   unsigned long start, unsigned long last)
+/* In the meantime the next miss may do the work, with no task to wake. */
+static void wake_reaper(struct pindown_cache *cache)
 {
-	return rb_entry_safe(interval_tree_iter_next(&entry->index, start, last),
-			     struct pindown_entry, index);
+	queue_delayed_work(pindown_wq, &cache->reaper.work, 1);
 }
 
-/* Call @visit on every entry, under the lock, which is dropped between them. */
-void pindown_visit(struct pindown_cache *cache, pindown_visit_fn *visit,
-		   void *arg)
+/* The word is DEAD, so no holder that comes from now on uses the keys. */
+static void unlink_entry(struct pindown_entry *entry, enum pindown_cause cause)
 {
-	struct pindown_entry *entry;
-	unsigned long slot;
+	struct pindown_node_usage *usage = entry->usage;
+	struct pindown_cache *cache = entry->cache;
 
-	spin_lock(&cache->lock);
-	xa_for_each(&cache->entries, slot, entry) {
-		visit(entry, arg);
-		spin_unlock(&cache->lock);
-		cond_resched();
-		spin_lock(&cache->lock);
+	pindown_span_unwatch(cache->watcher, &entry->span);
+	rb_erase(&entry->index, &cache->index);
+	if (entry->state == PINDOWN_LIVE) {
+		WRITE_ONCE(entry->slot->serial, 0);
+		pindown_lru_del(&cache->lru, &entry->lru);
+		list_del(&entry->usage_link);
+		usage->nr_entries--;
+		WRITE_ONCE(usage->bytes, usage->bytes - pindown_charge_size(&entry->charge));
+		cache->counters.deaths[cause]++;
+		pindown_uncharge_entry(entry);
+		wake_reaper(cache);
 	}
-	spin_unlock(&cache->lock);
+	entry->state = PINDOWN_DEAD;
 }
 
-/* Read a live or dead entry's word, and take note of what use it shows. */
-u64 pindown_observe(struct pindown_entry *entry)
+/**
+ * pindown_note_use() - read an entry's word, and count the use that it shows
+ * @entry: published
+ *
+ * Context: The caller holds the cache's lock.
+ * Return: the word.
+ */
+u64 pindown_note_use(struct pindown_entry *entry)
 {
 	/* Pairs with a holder's release: its reads of the slot are done. */
 	u64 word = atomic64_read_acquire(entry->word);
 	/* A hit that is taken back must not make a counter fall. */
 	s32 new_hits = max((s32)((u32)(word / PINDOWN_WORD_HIT) - entry->hits), 0);
 
-	lockdep_assert_held(&entry->cache->lock);
+	lockdep_assert_held(&entry->cache->watcher->lock);
 
 	entry->hits += new_hits;
 	entry->cache->counters.hits += new_hits;
-	if (new_hits)
-		entry->used = true;
+	entry->used |= !!new_hits;
+	entry->used_under_pressure |= !!new_hits;
 	if (new_hits || pindown_holders(word))
 		entry->last_used = jiffies;
 	return word;
 }
 
-void pindown_doom(struct pindown_entry *entry)
+/**
+ * pindown_queue_dereg() - hand an entry to the reaper
+ * @entry: pending, offered or dead, and used by nobody from now on
+ *
+ * Context: The caller holds the cache's lock.
+ */
+void pindown_queue_dereg(struct pindown_entry *entry)
 {
 	struct pindown_cache *cache = entry->cache;
 
-	lockdep_assert_held(&cache->lock);
+	WARN_ON_ONCE(pindown_is_indexed(entry) || entry->state >= PINDOWN_QUEUED);
 
-	entry->state = PINDOWN_DOOMED;
-	list_add_tail(&entry->link, &cache->doomed);
-	/* In the meantime the next miss may do it, with no task to wake. */
-	queue_delayed_work(pindown_wq, &cache->reap_work, 1);
+	pindown_span_unwatch(cache->watcher, &entry->span);
+	pindown_uncharge_entry(entry);
+	entry->state = PINDOWN_QUEUED;
+	list_add_tail(&entry->reap_link, &cache->reaper.queued);
+	wake_reaper(cache);
 }
 
-bool pindown_doom_if_released(struct pindown_entry *entry)
+/**
+ * pindown_queue_if_released() - hand an entry to the reaper if it waited only for holders
+ * @entry: in any state
+ *
+ * Context: The caller holds the cache's lock.
+ * Return: whether it did.
+ */
+bool pindown_queue_if_released(struct pindown_entry *entry)
 {
-	if (entry->state != PINDOWN_DEAD ||
-	    pindown_holders(pindown_observe(entry)))
+	if ((entry->state != PINDOWN_DEAD && entry->state != PINDOWN_UNKEPT) ||
+	    pindown_holders(pindown_note_use(entry)))
 		return false;
-	pindown_doom(entry);
+	if (entry->state == PINDOWN_UNKEPT)
+		unlink_entry(entry, PINDOWN_CAUSE_LIMIT);
+	pindown_queue_dereg(entry);
 	return true;
 }
 
-/* The word is DEAD, so no holder that comes from now on uses the keys. */
-static void bury(struct pindown_entry *entry, enum pindown_cause cause)
-{
-	struct pindown_cache *cache = entry->cache;
-
-	WRITE_ONCE(entry->slot->serial, 0);
-	interval_tree_remove(&entry->index, &cache->index);
-	list_del(&entry->link);
-	cache->nr_probation -= !entry->proven;
-	cache->counters.deaths[cause]++;
-	pindown_uncharge(entry);
-	entry->state = PINDOWN_DEAD;
-	pindown_doom_if_released(entry);
-}
-
-/* No acquire gets a live entry after this. Its holders keep it. */
+/**
+ * pindown_kill() - see that no acquire gets an entry from now on
+ * @entry: in any state. Its holders keep it.
+ * @cause: for the counters
+ *
+ * Context: The caller holds the cache's lock. Any task, reclaim included.
+ */
 void pindown_kill(struct pindown_entry *entry, enum pindown_cause cause)
 {
+	if (!pindown_is_indexed(entry))
+		return;
 	/*
 	 * Fully ordered, so it is seen before the mapping changes. An OR,
 	 * because user space could stall a compare-and-swap loop.
 	 */
 	atomic64_fetch_or(PINDOWN_WORD_DEAD, entry->word);
 	trace_pindown_invalidate(entry, cause);
-	bury(entry, cause);
+	unlink_entry(entry, cause);
+	pindown_queue_if_released(entry);
 }
 
-/* The address space or the PD is going: holders no longer count. */
-void pindown_kill_held(struct pindown_entry *entry)
+/**
+ * pindown_revoke() - end an entry, held or not, since its address space or PD is going
+ * @entry: in any state
+ *
+ * Context: The caller holds the cache's lock.
+ */
+void pindown_revoke(struct pindown_entry *entry)
 {
-	if (entry->state == PINDOWN_LIVE)
-		pindown_kill(entry, PINDOWN_CAUSE_EXIT);
-	if (entry->state == PINDOWN_OFFERED)
-		pindown_uncharge(entry);
+	pindown_kill(entry, PINDOWN_CAUSE_EXIT);
 	if (entry->state == PINDOWN_OFFERED || entry->state == PINDOWN_DEAD)
-		pindown_doom(entry);
+		pindown_queue_dereg(entry);
 }
 
-/* Kill a live entry unless it is held, or is being acquired just now. */
+/**
+ * pindown_kill_idle() - kill an entry unless it is held, or is being acquired just now
+ * @entry: live
+ * @cause: for the counters
+ *
+ * Context: The caller holds the cache's lock.
+ * Return: whether it died.
+ */
 bool pindown_kill_idle(struct pindown_entry *entry, enum pindown_cause cause)
 {
-	u64 word = pindown_observe(entry);
+	u64 word = pindown_note_use(entry);
 
 	if (pindown_holders(word) ||
 	    !atomic64_try_cmpxchg(entry->word, &word, word | PINDOWN_WORD_DEAD))
 		return false;
 	trace_pindown_evict(entry, cause);
-	bury(entry, cause);
+	unlink_entry(entry, cause);
+	pindown_queue_if_released(entry);
 	return true;
 }
 
-static struct pindown_entry *take_first(struct pindown_cache *cache,
-					struct list_head *list)
-{
-	struct pindown_entry *entry;
+#define to_entry(member) container_of(member, struct pindown_entry, span)
 
-	spin_lock(&cache->lock);
-	entry = list_first_entry_or_null(list, struct pindown_entry, link);
-	if (entry) {
-		list_del(&entry->link);
-		cache->header->nr_retired -= entry->state == PINDOWN_RETIRED;
-	}
-	spin_unlock(&cache->lock);
-	return entry;
+/* A pending entry has nothing to kill: pindown_publish() finds it unwatched. */
+static void entry_lost(struct pindown_span *span, enum pindown_cause cause)
+{
+	if (cause == PINDOWN_CAUSE_EXIT)
+		pindown_revoke(to_entry(span));
+	else
+		pindown_kill(to_entry(span), cause);
 }
 
-static void retire(struct pindown_entry *entry)
+/* The flag sends hits to the kernel. A pending entry gets it when it is published. */
+static void entry_suspicion_changed(struct pindown_span *span)
 {
-	struct pindown_cache *cache = entry->cache;
+	struct pindown_entry *entry = to_entry(span);
 
-	spin_lock(&cache->lock);
-	entry->state = PINDOWN_RETIRED;
-	list_add_tail(&entry->link, &cache->retired);
-	cache->header->nr_retired++;
-	spin_unlock(&cache->lock);
+	if (entry->state != PINDOWN_LIVE)
+		return;
+	if (pindown_span_suspect(span))
+		atomic64_fetch_or(PINDOWN_WORD_RECHECK, entry->word);
+	else
+		atomic64_andnot(PINDOWN_WORD_RECHECK, entry->word);
 }
 
-static void reap_and_unlock(struct pindown_cache *cache, unsigned long most)
-{
-	/* If a driver allocates, the shrinker must not wait for this task. */
-	unsigned int saved = memalloc_nofs_save();
-	struct pindown_entry *entry;
-
-	while (most-- && (entry = take_first(cache, &cache->doomed))) {
-		pindown_mr_deregister(&entry->mr);
-		mmu_interval_notifier_remove(&entry->notifier);
-		if (entry->cookie)
-			retire(entry);
-		else
-			pindown_entry_free(entry);
-		cond_resched();
-	}
-	memalloc_nofs_restore(saved);
-	mutex_unlock(&cache->reap_lock);
-}
-
-/* On return, all that was doomed before the call is deregistered or retired. */
-void pindown_reap(struct pindown_cache *cache)
-{
-	mutex_lock(&cache->reap_lock);
-	reap_and_unlock(cache, ULONG_MAX);
-}
-
-/* Save the worker its trouble, but neither wait for it nor take its backlog. */
-void pindown_try_reap(struct pindown_cache *cache)
-{
-	if (!list_empty(&cache->doomed) && mutex_trylock(&cache->reap_lock))
-		reap_and_unlock(cache, REAPS_PER_MISS);
-}
-
-void pindown_reap_work(struct work_struct *work)
-{
-	pindown_reap(container_of(work, struct pindown_cache, reap_work.work));
-}
-
-int pindown_collect(struct pindown_cache *cache, u64 *cookie)
-{
-	struct pindown_entry *entry = take_first(cache, &cache->retired);
-
-	if (!entry)
-		return -ENOENT;
-	*cookie = entry->cookie;
-	pindown_entry_free(entry);
-	return 0;
-}
+const struct pindown_span_ops pindown_entry_ops = {
+	.lost = entry_lost,
+	.suspicion_changed = entry_suspicion_changed,
+};

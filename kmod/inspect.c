@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What tools see of the caches, and who may look. */
-#include "pindown.h"
-
 #include <linux/sched/signal.h>
 #include <linux/seq_file.h>
+
+#include "cache.h"
+#include "params.h"
 
 /* The test of ptrace_may_access(), which is not exported, without capabilities. */
 static bool may_ptrace(struct task_struct *task)
@@ -28,11 +29,11 @@ static bool owner_is_traceable(const struct pindown_cache *cache)
 	bool found = false, traceable = false;
 
 	rcu_read_lock();
-	leader = pid_task(cache->pid, PIDTYPE_TGID);
+	leader = pid_task(cache->identity.pid, PIDTYPE_TGID);
 	if (leader) {
 		for_each_thread(leader, thread) {
 			task_lock(thread);
-			found = thread->mm == cache->mm;
+			found = thread->mm == cache->watcher->notifier.mm;
 			traceable = found && may_ptrace(thread);
 			task_unlock(thread);
 			if (found)
@@ -46,76 +47,85 @@ static bool owner_is_traceable(const struct pindown_cache *cache)
 /* Addresses give a layout away, so this follows the rules of ptrace. */
 static bool visible(const struct pindown_cache *cache)
 {
-	if (cache->mm == current->mm)
+	if (pindown_is_mine(cache))
 		return true;
-	return pid_vnr(cache->pid) &&
+	return pid_vnr(cache->identity.pid) &&
 	       (owner_is_traceable(cache) ||
-		ns_capable_noaudit(cache->user_ns, CAP_SYS_ADMIN));
+		ns_capable_noaudit(cache->identity.user_ns, CAP_SYS_ADMIN));
 }
 
-/* A reference to cache @id, or to the @next visible one after it, or NULL. */
+/**
+ * pindown_find_visible() - a reference to a cache that the caller may see
+ * @id: its id
+ * @next: take the first attached one after @id instead
+ *
+ * A cache that is detached shows only to its own process, and only by its id.
+ *
+ * Context: May sleep.
+ * Return: the cache, or NULL.
+ */
 struct pindown_cache *pindown_find_visible(u32 id, bool next)
 {
-	unsigned long index, first = (unsigned long)id + next;
+	unsigned long index = (unsigned long)id + next, last = next ? ULONG_MAX : id;
 	struct pindown_cache *cache;
 
-	mutex_lock(&pindown_caches_lock);
-	xa_for_each_range(&pindown_caches, index, cache, first,
-			  next ? ULONG_MAX : first) {
-		if (visible(cache)) {
-			kref_get(&cache->ref);
+	for (; (cache = pindown_cache_get(&pindown_caches, &index, last)); index++) {
+		if (READ_ONCE(cache->attached) ? visible(cache) : !next && pindown_is_mine(cache))
 			break;
-		}
+		pindown_cache_put(cache);
+		cond_resched();
 	}
-	mutex_unlock(&pindown_caches_lock);
 	return cache;
-}
-
-static bool published(const struct pindown_entry *entry)
-{
-	return entry->state == PINDOWN_LIVE || entry->state == PINDOWN_DEAD;
 }
 
 static void tally(struct pindown_entry *entry, void *arg)
 {
 	struct pindown_ioc_query *cmd = arg;
 
-	if (!published(entry))
+	if (!pindown_is_published(entry))
 		return;
-	if (pindown_holders(pindown_observe(entry))) {
+	if (pindown_holders(pindown_note_use(entry))) {
 		cmd->held_entries++;
-		cmd->held_bytes += pindown_span(&entry->range);
+		cmd->held_bytes += pindown_pinned_size(&entry->range);
 	} else if (entry->state == PINDOWN_LIVE) {
-		cmd->idle_bytes += pindown_span(&entry->range);
+		cmd->idle_bytes += pindown_pinned_size(&entry->range);
 	}
 }
 
+/**
+ * pindown_query() - PINDOWN_IOC_QUERY
+ * @cache: visible to the caller
+ * @cmd: the argument
+ *
+ * Context: May sleep.
+ */
 void pindown_query(struct pindown_cache *cache, struct pindown_ioc_query *cmd)
 {
+	pindown_finish_uncharges(cache);
 	*cmd = (struct pindown_ioc_query){
 		.size = cmd->size,
 		.flags = cmd->flags,
 		.id = cache->id,
-		.pid = pid_vnr(cache->pid),
-		.uid = from_kuid_munged(current_user_ns(), cache->uid),
-		.attach_flags = cache->flags,
+		.pid = pid_vnr(cache->identity.pid),
+		.uid = from_kuid_munged(current_user_ns(), cache->identity.uid),
+		.attach_flags = cache->identity.flags,
 		.policy = READ_ONCE(cache->policy),
-		.pd_number = cache->pd_number,
-		.entries = pindown_used(cache, PINDOWN_CACHE, PINDOWN_ENTRIES),
-		.bytes = pindown_used(cache, PINDOWN_CACHE, PINDOWN_BYTES),
+		.pd_number = cache->identity.pd_number,
+		.entries = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_ENTRIES),
+		.bytes = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_BYTES),
 	};
-	strscpy_pad(cmd->comm, cache->comm, sizeof(cmd->comm));
-	strscpy_pad(cmd->device, cache->device_name, sizeof(cmd->device));
-	pindown_visit(cache, tally, cmd);
+	strscpy_pad(cmd->comm, cache->identity.comm, sizeof(cmd->comm));
+	strscpy_pad(cmd->device, cache->identity.device_name, sizeof(cmd->device));
+	pindown_for_each_entry(cache, tally, cmd);
 
-	spin_lock(&cache->lock);
+	pindown_lock(cache);
 	cmd->counters = cache->counters;
-	spin_unlock(&cache->lock);
+	pindown_unlock(cache);
 }
 
 static void describe(struct pindown_entry *entry, struct pindown_entry_info *info)
 {
-	u32 holders = pindown_holders(pindown_observe(entry));
+	u32 holders = pindown_holders(pindown_note_use(entry));
 
 	*info = (struct pindown_entry_info){
 		.start = entry->range.start,
@@ -128,11 +138,17 @@ static void describe(struct pindown_entry *entry, struct pindown_entry_info *inf
 		.hits = entry->hits,
 		.idle_ms = jiffies_to_msecs(jiffies - entry->last_used),
 		.node = entry->nid,
-		.dead = entry->state == PINDOWN_DEAD,
+		.dead = entry->state != PINDOWN_LIVE,
 	};
 }
 
-/* The lock is held for one entry at a time, so the owner is not stalled. */
+/**
+ * pindown_list() - PINDOWN_IOC_LIST
+ * @cache: visible to the caller
+ * @cmd: the argument
+ *
+ * Context: May sleep. Locks one entry at a time, so the cache's process is not stalled.
+ */
 int pindown_list(struct pindown_cache *cache, struct pindown_ioc_list *cmd)
 {
 	struct pindown_entry_info __user *out = u64_to_user_ptr(cmd->entries);
@@ -143,12 +159,12 @@ int pindown_list(struct pindown_cache *cache, struct pindown_ioc_list *cmd)
 	bool shown;
 
 	for (cmd->count = 0; cmd->count < room; cmd->cursor = ++slot) {
-		spin_lock(&cache->lock);
+		pindown_lock(cache);
 		entry = xa_find(&cache->entries, &slot, ULONG_MAX, XA_PRESENT);
-		shown = entry && published(entry);
+		shown = entry && pindown_is_published(entry);
 		if (shown)
 			describe(entry, &info);
-		spin_unlock(&cache->lock);
+		pindown_unlock(cache);
 		if (!entry)
 			break;
 		if (shown && copy_to_user(out + cmd->count++, &info, sizeof(info)))
@@ -166,11 +182,16 @@ static struct pindown_amount admin_limit(enum pindown_scope scope)
 	};
 }
 
+/**
+ * pindown_node_info() - PINDOWN_IOC_NODE
+ * @cmd: the argument
+ */
 void pindown_node_info(struct pindown_ioc_node *cmd)
 {
 	*cmd = (struct pindown_ioc_node){
 		.size = cmd->size,
 		.version = PINDOWN_ABI_VERSION,
+		.policy = READ_ONCE(pindown_admin_policy),
 		.kernel_mrs = READ_ONCE(pindown_kernel_mrs),
 		.idle_ms = READ_ONCE(pindown_idle_ms),
 		.process_limit = admin_limit(PINDOWN_PROCESS),
@@ -179,13 +200,17 @@ void pindown_node_info(struct pindown_ioc_node *cmd)
 		.used.bytes = pindown_node_used(PINDOWN_BYTES),
 		.used.entries = pindown_node_used(PINDOWN_ENTRIES),
 	};
-	mutex_lock(&pindown_caches_lock);
-	cmd->policy = pindown_admin_policy;
 	if (ns_capable_noaudit(&init_user_ns, CAP_SYS_ADMIN))
-		cmd->closed = pindown_closed_counters;
-	mutex_unlock(&pindown_caches_lock);
+		pindown_closed_counters(&cmd->closed);
 }
 
+/**
+ * pindown_fdinfo() - describe a cache in /proc/PID/fdinfo, if the reader may see it
+ * @cache: the cache
+ * @out: the file
+ *
+ * Context: May sleep.
+ */
 void pindown_fdinfo(struct pindown_cache *cache, struct seq_file *out)
 {
 	struct pindown_ioc_query now = {};

@@ -1,10 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 /* /dev/pindown: the ioctls, and the module's life. */
-#include "pindown.h"
-
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/nospec.h>
+
+#include "cache.h"
+#include "watch.h"
+
+/* An open file: a cache, a monitor or neither, once and for all. */
+struct descriptor {
+	struct mutex role_lock;
+	struct pindown_cache *cache;
+	struct pindown_monitor *monitor;
+	struct mm_struct *opener;	/* only compared */
+};
 
 union argument {
 	u32 size;
@@ -20,68 +29,99 @@ union argument {
 	struct pindown_ioc_query query;
 	struct pindown_ioc_list list;
 	struct pindown_ioc_node node;
+	struct pindown_ioc_monitor monitor;
+	struct pindown_ioc_watch watch;
+	struct pindown_ioc_unwatch unwatch;
+	struct pindown_ioc_recheck recheck;
+	struct pindown_ioc_next_change next_change;
 };
 
+/* An ioctl in progress. What it has found and locked is let go when it ends. */
 struct call {
-	struct file *file;
+	struct descriptor *descriptor;
+	struct pindown_monitor *monitor;
 	struct pindown_cache *cache;
+	bool holds_attached_sem;
 	union argument arg;
 };
 
-static struct pindown_cache *file_cache(struct file *file)
+static struct pindown_cache *cache_of(struct descriptor *descriptor)
 {
-	/* Pairs with the cmpxchg() in do_attach(). */
-	return smp_load_acquire(&file->private_data);
+	/* Pairs with do_attach(). */
+	return smp_load_acquire(&descriptor->cache);
+}
+
+static struct pindown_monitor *monitor_of(struct descriptor *descriptor)
+{
+	/* Pairs with do_monitor(). */
+	return smp_load_acquire(&descriptor->monitor);
 }
 
 /* A descriptor that was inherited or passed on gives no access to its cache. */
-static struct pindown_cache *own_cache(struct file *file)
+static int find_own(struct call *call, u32 id)
 {
-	struct pindown_cache *cache = file_cache(file);
+	unsigned long index = id;
 
-	if (!cache)
-		return ERR_PTR(-ENOTCONN);
-	return cache->mm == current->mm ? cache : ERR_PTR(-EPERM);
+	if (id) {
+		call->cache = pindown_cache_get(&pindown_caches, &index, id);
+		return call->cache && pindown_is_mine(call->cache) ? 0 : -ESRCH;
+	}
+	call->cache = cache_of(call->descriptor);
+	if (!call->cache)
+		return -ENOTCONN;
+	kref_get(&call->cache->ref);
+	return pindown_is_mine(call->cache) ? 0 : -EPERM;
 }
 
-/* Sets call->cache, to be put after the call. */
-static int find_cache(struct call *call, u32 id, bool next)
+static int find_attached(struct call *call, u32 id)
 {
-	struct pindown_cache *cache;
+	int err = find_own(call, id);
 
-	if (id || next) {
-		call->cache = pindown_find_visible(id, next);
-		return call->cache ? 0 : -ESRCH;
-	}
-	cache = own_cache(call->file);
-	if (IS_ERR(cache))
-		return PTR_ERR(cache);
-	kref_get(&cache->ref);
-	call->cache = cache;
-	return 0;
+	if (err)
+		return err;
+	if (down_read_killable(&call->cache->attached_sem))
+		return -EINTR;
+	call->holds_attached_sem = true;
+	return call->cache->attached ? 0 : -ENODEV;
+}
+
+static int find_visible(struct call *call, u32 id, bool next)
+{
+	if (!id && !next)
+		return find_own(call, 0);
+	call->cache = pindown_find_visible(id, next);
+	return call->cache ? 0 : -ESRCH;
+}
+
+static int find_monitor(struct call *call)
+{
+	call->monitor = monitor_of(call->descriptor);
+	if (!call->monitor)
+		return -ENOTCONN;
+	return call->monitor->watcher->notifier.mm == current->mm ? 0 : -EPERM;
 }
 
 static int do_attach(struct call *call)
 {
-	struct pindown_cache *cache;
+	struct descriptor *descriptor = call->descriptor;
+	struct pindown_cache *cache = ERR_PTR(-EISCONN);
 
-	if (file_cache(call->file))
-		return -EISCONN;
-	cache = pindown_attach(&call->arg.attach);
-	if (IS_ERR(cache))
-		return PTR_ERR(cache);
-	if (cmpxchg(&call->file->private_data, NULL, cache)) {
-		pindown_detach(cache);
-		pindown_cache_put(cache);
-		return -EISCONN;
+	mutex_lock(&descriptor->role_lock);
+	if (!descriptor->cache && !descriptor->monitor)
+		cache = pindown_attach(&call->arg.attach);
+	if (!IS_ERR(cache)) {
+		call->arg.attach.id = cache->id;
+		/* Pairs with cache_of(). */
+		smp_store_release(&descriptor->cache, cache);
 	}
-	call->arg.attach.id = cache->id;
-	return 0;
+	mutex_unlock(&descriptor->role_lock);
+	return PTR_ERR_OR_ZERO(cache);
 }
 
 static int do_detach(struct call *call)
 {
-	int err = call->arg.detach.reserved ? -EINVAL : find_cache(call, 0, false);
+	struct pindown_ioc_detach *cmd = &call->arg.detach;
+	int err = cmd->reserved ? -EINVAL : find_own(call, cmd->id);
 
 	if (!err)
 		pindown_detach(call->cache);
@@ -90,41 +130,52 @@ static int do_detach(struct call *call)
 
 static int do_acquire(struct call *call)
 {
-	return pindown_acquire(call->cache, &call->arg.acquire);
+	struct pindown_ioc_acquire *cmd = &call->arg.acquire;
+
+	return find_attached(call, cmd->id) ?: pindown_acquire(call->cache, cmd);
 }
 
 static int do_commit(struct call *call)
 {
-	return pindown_commit(call->cache, &call->arg.commit);
+	struct pindown_ioc_commit *cmd = &call->arg.commit;
+
+	return find_attached(call, cmd->id) ?: pindown_commit(call->cache, cmd);
 }
 
 static int do_collect(struct call *call)
 {
-	if (call->arg.collect.reserved)
+	struct pindown_ioc_collect *cmd = &call->arg.collect;
+
+	if (cmd->reserved || cmd->reserved2)
 		return -EINVAL;
-	return find_cache(call, 0, false) ?:
-	       pindown_collect(call->cache, &call->arg.collect.cookie);
+	return find_own(call, cmd->id) ?: pindown_collect(call->cache, &cmd->cookie);
 }
 
 static int do_reap(struct call *call)
 {
-	return pindown_reap_slot(call->cache, call->arg.reap.slot);
+	struct pindown_ioc_reap *cmd = &call->arg.reap;
+
+	return find_attached(call, cmd->id) ?: pindown_reap_slot(call->cache, cmd->slot);
 }
 
 static int do_invalidate(struct call *call)
 {
-	return pindown_invalidate(call->cache, &call->arg.invalidate);
+	struct pindown_ioc_invalidate *cmd = &call->arg.invalidate;
+
+	return find_attached(call, cmd->id) ?: pindown_invalidate(call->cache, cmd);
 }
 
 static int do_configure(struct call *call)
 {
-	return pindown_configure(call->cache, &call->arg.configure);
+	struct pindown_ioc_configure *cmd = &call->arg.configure;
+
+	return find_attached(call, cmd->id) ?: pindown_configure(call->cache, cmd);
 }
 
 static int do_flush(struct call *call)
 {
 	struct pindown_ioc_flush *cmd = &call->arg.flush;
-	int err = cmd->flags ? -EINVAL : find_cache(call, cmd->id, false);
+	int err = cmd->flags ? -EINVAL : find_visible(call, cmd->id, false);
 
 	if (!err)
 		cmd->count = pindown_flush(call->cache, cmd->min_length);
@@ -138,7 +189,7 @@ static int do_query(struct call *call)
 
 	if (cmd->flags & ~PINDOWN_QUERY_NEXT)
 		return -EINVAL;
-	err = find_cache(call, cmd->id, cmd->flags & PINDOWN_QUERY_NEXT);
+	err = find_visible(call, cmd->id, cmd->flags & PINDOWN_QUERY_NEXT);
 	if (!err)
 		pindown_query(call->cache, cmd);
 	return err;
@@ -146,8 +197,9 @@ static int do_query(struct call *call)
 
 static int do_list(struct call *call)
 {
-	return find_cache(call, call->arg.list.id, false) ?:
-	       pindown_list(call->cache, &call->arg.list);
+	struct pindown_ioc_list *cmd = &call->arg.list;
+
+	return find_visible(call, cmd->id, false) ?: pindown_list(call->cache, cmd);
 }
 
 static int do_node(struct call *call)
@@ -156,53 +208,85 @@ static int do_node(struct call *call)
 	return 0;
 }
 
-#define ATTACHED BIT(0)		/* runs on the own cache, which stays attached */
-#define REPLIES BIT(1)
+static int do_monitor(struct call *call)
+{
+	struct descriptor *descriptor = call->descriptor;
+	struct pindown_monitor *monitor = ERR_PTR(-EISCONN);
 
-/* @least is the struct's size in ABI 1, and stays when the struct grows. */
-#define IOCTL(NAME, name, least, how)					\
+	if (call->arg.monitor.flags)
+		return -EINVAL;
+	mutex_lock(&descriptor->role_lock);
+	if (!descriptor->cache && !descriptor->monitor)
+		monitor = pindown_monitor_new();
+	if (!IS_ERR(monitor)) {
+		/* Pairs with monitor_of(). */
+		smp_store_release(&descriptor->monitor, monitor);
+	}
+	mutex_unlock(&descriptor->role_lock);
+	return PTR_ERR_OR_ZERO(monitor);
+}
+
+static int do_watch(struct call *call)
+{
+	return find_monitor(call) ?: pindown_watch_add(call->monitor, &call->arg.watch);
+}
+
+static int do_unwatch(struct call *call)
+{
+	return find_monitor(call) ?: pindown_watch_remove(call->monitor, call->arg.unwatch.handle);
+}
+
+static int do_recheck(struct call *call)
+{
+	return find_monitor(call) ?: pindown_watch_recheck(call->monitor, call->arg.recheck.handle);
+}
+
+static int do_next_change(struct call *call)
+{
+	return find_monitor(call) ?: pindown_next_change(call->monitor, &call->arg.next_change);
+}
+
+/* @least is the size with which the struct was released, and stays when it grows. */
+#define IOCTL(NAME, name, least, replies)				\
 	[_IOC_NR(PINDOWN_IOC_##NAME)] = {				\
-		do_##name, (least), sizeof(struct pindown_ioc_##name), (how) \
+		do_##name, (least), sizeof(struct pindown_ioc_##name), (replies) \
 	}
 
 static const struct operation {
 	int (*run)(struct call *call);
 	unsigned int least_size;
 	unsigned int size;
-	unsigned int how;
+	bool replies;
 } operations[] = {
-	IOCTL(ATTACH, attach, 32, REPLIES),
-	IOCTL(DETACH, detach, 8, 0),
-	IOCTL(ACQUIRE, acquire, 40, ATTACHED | REPLIES),
-	IOCTL(COMMIT, commit, 24, ATTACHED),
-	IOCTL(COLLECT, collect, 16, REPLIES),
-	IOCTL(REAP, reap, 8, ATTACHED),
-	IOCTL(INVALIDATE, invalidate, 32, ATTACHED | REPLIES),
-	IOCTL(CONFIGURE, configure, 32, ATTACHED),
-	IOCTL(FLUSH, flush, 24, REPLIES),
-	IOCTL(QUERY, query, 344, REPLIES),
-	IOCTL(LIST, list, 24, REPLIES),
-	IOCTL(NODE, node, 280, REPLIES),
+	IOCTL(ATTACH, attach, 32, true),
+	IOCTL(DETACH, detach, 8, false),
+	IOCTL(ACQUIRE, acquire, 40, true),
+	IOCTL(COMMIT, commit, 24, false),
+	IOCTL(COLLECT, collect, 16, true),
+	IOCTL(REAP, reap, 8, false),
+	IOCTL(INVALIDATE, invalidate, 32, true),
+	IOCTL(CONFIGURE, configure, 32, false),
+	IOCTL(FLUSH, flush, 24, true),
+	IOCTL(QUERY, query, 344, true),
+	IOCTL(LIST, list, 24, true),
+	IOCTL(NODE, node, 280, true),
+	IOCTL(MONITOR, monitor, 8, false),
+	IOCTL(WATCH, watch, 40, true),
+	IOCTL(UNWATCH, unwatch, 8, false),
+	IOCTL(RECHECK, recheck, 8, false),
+	IOCTL(NEXT_CHANGE, next_change, 16, true),
 };
 
-static int run_attached(const struct operation *op, struct call *call)
+/* The reply could not be written, so nobody else would let go of what it names. */
+static void undo(struct call *call, unsigned int request)
 {
-	struct pindown_cache *cache = own_cache(call->file);
-	int err;
-
-	if (IS_ERR(cache))
-		return PTR_ERR(cache);
-	if (down_read_killable(&cache->attached_sem))
-		return -EINTR;
-	call->cache = cache;
-	err = cache->attached ? op->run(call) : -ENODEV;
-	call->cache = NULL;
-	up_read(&cache->attached_sem);
-	return err;
+	if (request == PINDOWN_IOC_ACQUIRE)
+		pindown_undo_acquire(call->cache, call->arg.acquire.slot);
+	if (request == PINDOWN_IOC_WATCH)
+		pindown_watch_remove(call->monitor, call->arg.watch.handle);
 }
 
-static long pindown_ioctl(struct file *file, unsigned int request,
-			  unsigned long address)
+static long pindown_ioctl(struct file *file, unsigned int request, unsigned long address)
 {
 	void __user *user = (void __user *)address;
 	unsigned int nr = _IOC_NR(request);
@@ -225,49 +309,80 @@ static long pindown_ioctl(struct file *file, unsigned int request,
 	if (err)
 		return err;
 
-	call.file = file;
+	call.descriptor = file->private_data;
 	call.cache = NULL;
-	err = op->how & ATTACHED ? run_attached(op, &call) : op->run(&call);
+	call.holds_attached_sem = false;
+	err = op->run(&call);
+	if (call.holds_attached_sem)
+		up_read(&call.cache->attached_sem);
+
+	if (!err && op->replies && copy_to_user(user, &call.arg, min(size, op->size))) {
+		undo(&call, request);
+		err = -EFAULT;
+	}
 	if (call.cache)
 		pindown_cache_put(call.cache);
-	if (err || !(op->how & REPLIES) ||
-	    !copy_to_user(user, &call.arg, min(size, op->size)))
-		return err;
-
-	if (request == PINDOWN_IOC_ACQUIRE)
-		pindown_undo_acquire(file_cache(file), call.arg.acquire.slot);
-	return -EFAULT;
+	return err;
 }
 
 static int pindown_mmap(struct file *file, struct vm_area_struct *vma)
 {
-	struct pindown_cache *cache = own_cache(file);
+	struct pindown_monitor *monitor = monitor_of(file->private_data);
+	struct pindown_cache *cache = cache_of(file->private_data);
 
-	return IS_ERR(cache) ? PTR_ERR(cache) : pindown_table_mmap(cache, vma);
+	if (monitor)
+		return pindown_monitor_mmap(monitor, vma);
+	if (!cache)
+		return -ENOTCONN;
+	return pindown_is_mine(cache) ? pindown_table_mmap(&cache->table, vma) : -EPERM;
 }
 
+static __poll_t pindown_poll(struct file *file, poll_table *table)
+{
+	struct pindown_monitor *monitor = monitor_of(file->private_data);
+
+	return monitor ? pindown_monitor_poll(monitor, file, table) : EPOLLERR;
+}
+
+/* A cache's own descriptor describes it. A plain one describes those of its process. */
 static void pindown_show_fdinfo(struct seq_file *out, struct file *file)
 {
-	struct pindown_cache *cache = file_cache(file);
+	struct descriptor *descriptor = file->private_data;
+	struct pindown_cache *cache = cache_of(descriptor);
+	unsigned long id;
 
-	if (cache)
+	if (cache) {
 		pindown_fdinfo(cache, out);
+	} else if (!monitor_of(descriptor)) {
+		pindown_for_each_cache(id, cache) {
+			if (cache->watcher->notifier.mm == descriptor->opener)
+				pindown_fdinfo(cache, out);
+			pindown_cache_put(cache);
+		}
+	}
 }
 
 static int pindown_open(struct inode *inode, struct file *file)
 {
-	file->private_data = NULL;
+	struct descriptor *descriptor = kzalloc(sizeof(*descriptor), GFP_KERNEL_ACCOUNT);
+
+	if (!descriptor)
+		return -ENOMEM;
+	mutex_init(&descriptor->role_lock);
+	descriptor->opener = current->mm;
+	file->private_data = descriptor;
 	return nonseekable_open(inode, file);
 }
 
 static int pindown_release(struct inode *inode, struct file *file)
 {
-	struct pindown_cache *cache = file->private_data;
+	struct descriptor *descriptor = file->private_data;
 
-	if (cache) {
-		pindown_detach(cache);
-		pindown_cache_put(cache);
-	}
+	if (descriptor->cache)
+		pindown_close(descriptor->cache);
+	if (descriptor->monitor)
+		pindown_monitor_free(descriptor->monitor);
+	kfree(descriptor);
 	return 0;
 }
 
@@ -278,6 +393,7 @@ static const struct file_operations pindown_fops = {
 	.unlocked_ioctl = pindown_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
 	.mmap = pindown_mmap,
+	.poll = pindown_poll,
 	.show_fdinfo = pindown_show_fdinfo,
 };
 
@@ -285,7 +401,7 @@ static struct miscdevice pindown_device = {
 	.minor = MISC_DYNAMIC_MINOR,
 	.name = "pindown",
 	.fops = &pindown_fops,
-	/* It grants nothing to a user who cannot open a uverbs device. */
+	/* A user who cannot open a uverbs device can only watch their own memory. */
 	.mode = 0666,
 };
 
@@ -323,6 +439,8 @@ static void __exit pindown_exit(void)
 {
 	misc_deregister(&pindown_device);
 	ib_unregister_client(&pindown_client);
+	/* Watchers are freed after a grace period, by this module's code. */
+	mmu_notifier_synchronize();
 	pindown_shrinker_exit();
 	destroy_workqueue(pindown_wq);
 	kmem_cache_destroy(pindown_entry_slab);

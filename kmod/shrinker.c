@@ -1,137 +1,184 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Memory pressure recalls idle pins. list_lru files each loan under the cgroup
- * and the NUMA node of its own memory, so reclaim meets only the loans that
- * matter to it. The shrinker just asks; a worker evicts and deregisters.
+ * Memory pressure takes idle pins back. list_lru files each cache's usage under
+ * its cgroup and NUMA node, so reclaim meets, waits for and is credited with only
+ * those that matter to it. The shrinker just asks; a worker evicts and deregisters.
  */
-#include "pindown.h"
+#include "cache.h"
 
-#define RECALL_WAIT (HZ / 20)	/* in each round of reclaim */
-#define RECALL_STUCK (5 * HZ)	/* after this, nobody waits for the workers */
+#define ROUND_WAIT (HZ / 20)	/* in each round of reclaim */
+#define STUCK_AFTER (5 * HZ)	/* a worker that takes longer is not waited for */
+#define MAX_WALK 128UL		/* usages seen under list_lru's lock; they take turns */
 
 static struct shrinker *shrinker;
-static struct list_lru loans;
-static bool loans_ready;
-static struct kmem_cache *loan_slab;
+static struct list_lru usages;
+static bool usages_ready;
+static struct kmem_cache *usage_slab;
+static DECLARE_WAIT_QUEUE_HEAD(request_finished);
 
-static atomic_t recalls_running;
-static unsigned long last_progress;	/* jiffies */
-static atomic_long_t bytes_returned;
-static DECLARE_WAIT_QUEUE_HEAD(recalls_done);
-
-struct pindown_loan *pindown_loan_get(struct pindown_cache *cache, int nid)
+static void finish_request(struct pindown_node_usage *usage)
 {
-	struct pindown_loan *first, *loan = READ_ONCE(cache->loans[nid]);
+	if (atomic_dec_and_test(&usage->nr_requests))
+		wake_up_all(&request_finished);
+}
 
-	if (loan)
-		return loan;
-	loan = pindown_alloc_for_lru(loan_slab, &loans, nid);
-	if (!loan)
+static void reclaim_work(struct work_struct *work)
+{
+	struct pindown_node_usage *usage =
+		container_of(work, struct pindown_node_usage, reclaim_work);
+	long wanted = atomic_long_xchg(&usage->wanted, 0);
+	struct pindown_cache *cache = usage->cache;
+	unsigned long bytes, freed = 0;
+
+	for (; wanted > 0 && (bytes = pindown_evict_for_pressure(usage)); wanted -= bytes) {
+		atomic_long_add(bytes, &usage->unpinning);
+		freed += pindown_finish_uncharges(cache);
+	}
+	pindown_reap(cache);
+	atomic_long_set(&usage->unpinning, 0);
+	if (cache->owner->unpins)
+		atomic_long_add(freed, &usage->unpinned);
+	WRITE_ONCE(usage->last_progress, jiffies);
+	finish_request(usage);
+}
+
+/**
+ * pindown_usage_get() - a cache's usage of a NUMA node, which is made if need be
+ * @cache: of the current process, whose cgroup a new usage is filed under
+ * @nid: the node
+ *
+ * Context: May sleep.
+ * Return: the usage, or NULL.
+ */
+struct pindown_node_usage *pindown_usage_get(struct pindown_cache *cache, int nid)
+{
+	struct pindown_node_usage *first, *usage = READ_ONCE(cache->usage[nid]);
+
+	if (usage)
+		return usage;
+	usage = pindown_alloc_for_lru(usage_slab, &usages, nid);
+	if (!usage)
 		return NULL;
-	INIT_LIST_HEAD(&loan->link);
-	loan->cache = cache;
+	INIT_LIST_HEAD(&usage->link);
+	INIT_LIST_HEAD(&usage->entries);
+	INIT_WORK(&usage->reclaim_work, reclaim_work);
+	usage->cache = cache;
 
-	first = cmpxchg(&cache->loans[nid], NULL, loan);
+	first = cmpxchg(&cache->usage[nid], NULL, usage);
 	if (first) {
-		kmem_cache_free(loan_slab, loan);
+		kmem_cache_free(usage_slab, usage);
 		return first;
 	}
-	list_lru_add_obj(&loans, &loan->link);
-	return loan;
+	list_lru_add_obj(&usages, &usage->link);
+	return usage;
 }
 
-/* The cache has no entries left. */
-void pindown_loans_free(struct pindown_cache *cache)
+/**
+ * pindown_usages_free() - take a cache out of the shrinker's sight
+ * @cache: with no live entry, now or later
+ *
+ * Context: Sleeps until the workers have finished.
+ */
+void pindown_usages_free(struct pindown_cache *cache)
 {
-	int nid;
-
-	for_each_node(nid)
-		if (cache->loans[nid])
-			list_lru_del_obj(&loans, &cache->loans[nid]->link);
-	flush_work(&cache->recall_work);
-	for_each_node(nid)
-		if (cache->loans[nid])
-			kmem_cache_free(loan_slab, cache->loans[nid]);
-}
-
-void pindown_recall_work(struct work_struct *work)
-{
-	struct pindown_cache *cache =
-		container_of(work, struct pindown_cache, recall_work);
-	struct pindown_loan *loan;
-	unsigned long bytes;
-	long wanted;
+	struct pindown_node_usage *usage;
 	int nid;
 
 	for_each_node(nid) {
-		loan = READ_ONCE(cache->loans[nid]);
-		if (!loan)
+		usage = cache->usage[nid];
+		if (!usage)
 			continue;
-		for (wanted = atomic_long_xchg(&loan->recalled, 0); wanted > 0;
-		     wanted -= bytes) {
-			bytes = pindown_evict_one(cache, nid, PINDOWN_CAUSE_PRESSURE);
-			if (!bytes)
-				break;
-			atomic_long_add(bytes, &loan->returning);
-		}
-		pindown_reap(cache);
-		atomic_long_add(atomic_long_xchg(&loan->returning, 0), &bytes_returned);
+		list_lru_del_obj(&usages, &usage->link);
+		flush_work(&usage->reclaim_work);
+		kmem_cache_free(usage_slab, usage);
 	}
-	WRITE_ONCE(last_progress, jiffies);
-	if (atomic_dec_and_test(&recalls_running))
-		wake_up_all(&recalls_done);
 }
 
-static PINDOWN_LRU_WALKER(count_loan)
-{
-	struct pindown_loan *loan = list_entry(item, struct pindown_loan, link);
+/* One round of reclaim, in pages. */
+struct round {
+	unsigned long seen;	/* usages */
+	unsigned long total;
+	unsigned long wanted;	/* shared out over the usages by size */
+	unsigned long freed;
+	bool busy;
+};
 
-	*(unsigned long *)arg += (atomic_long_read(&loan->bytes) +
-				  atomic_long_read(&loan->returning)) >> PAGE_SHIFT;
+#define to_usage(item) list_entry(item, struct pindown_node_usage, link)
+
+static PINDOWN_LRU_WALKER(count_usage)
+{
+	struct pindown_node_usage *usage = to_usage(item);
+	struct round *round = arg;
+
+	round->seen++;
+	round->total += PHYS_PFN(READ_ONCE(usage->bytes) + atomic_long_read(&usage->unpinning));
 	return LRU_SKIP;
 }
 
-static unsigned long walk_loans(struct shrink_control *sc, list_lru_walk_cb walker,
-				void *arg)
+static PINDOWN_LRU_WALKER(request_share)
 {
-	unsigned long all = ULONG_MAX;
+	struct pindown_node_usage *usage = to_usage(item);
+	unsigned long bytes = READ_ONCE(usage->bytes);
+	const struct round *round = arg;
 
-	return list_lru_walk_one(&loans, sc->nid, sc->memcg, walker, arg, &all);
+	if (bytes) {
+		atomic_long_add(DIV_ROUND_UP(bytes * round->wanted, round->total), &usage->wanted);
+		if (atomic_inc_return(&usage->nr_requests) == 1)
+			WRITE_ONCE(usage->last_progress, jiffies);
+		if (!queue_work(pindown_wq, &usage->reclaim_work))
+			finish_request(usage);
+	}
+	return LRU_SKIP;
+}
+
+static PINDOWN_LRU_WALKER(note_busy)
+{
+	struct pindown_node_usage *usage = to_usage(item);
+	struct round *round = arg;
+
+	round->busy |= usage->cache->owner->unpins && atomic_read(&usage->nr_requests) &&
+		       time_before(jiffies, READ_ONCE(usage->last_progress) + STUCK_AFTER);
+	return LRU_SKIP;
+}
+
+static PINDOWN_LRU_WALKER(take_credit)
+{
+	struct round *round = arg;
+
+	round->freed += PHYS_PFN(atomic_long_xchg(&to_usage(item)->unpinned, 0));
+	return LRU_ROTATE;
+}
+
+static void walk(struct shrink_control *sc, list_lru_walk_cb walker, struct round *round)
+{
+	unsigned long most = min(list_lru_shrink_count(&usages, sc), MAX_WALK);
+
+	list_lru_walk_one(&usages, sc->nid, sc->memcg, walker, round, &most);
+}
+
+static bool workers_busy(struct shrink_control *sc)
+{
+	struct round round = {};
+
+	walk(sc, note_busy, &round);
+	return round.busy;
 }
 
 /* Counts held pages too: a release makes no system call that would tell. */
 static unsigned long count_pages(struct shrinker *unused, struct shrink_control *sc)
 {
-	unsigned long pages = 0;
+	struct round round = {};
+	unsigned long all;
 
 	/* Pairs with pindown_shrinker_init(). */
-	if (!smp_load_acquire(&loans_ready) || !list_lru_shrink_count(&loans, sc))
+	if (!smp_load_acquire(&usages_ready))
 		return SHRINK_EMPTY;
-	walk_loans(sc, count_loan, &pages);
-	return pages;
-}
-
-struct recall {
-	unsigned long wanted;	/* pages, shared out over the loans by size */
-	unsigned long total;
-};
-
-static PINDOWN_LRU_WALKER(recall_loan)
-{
-	struct pindown_loan *loan = list_entry(item, struct pindown_loan, link);
-	const struct recall *recall = arg;
-	unsigned long bytes = atomic_long_read(&loan->bytes);
-
-	if (bytes) {
-		atomic_long_add(DIV_ROUND_UP(bytes * recall->wanted, recall->total),
-				&loan->recalled);
-		if (atomic_inc_return(&recalls_running) == 1)
-			WRITE_ONCE(last_progress, jiffies);
-		if (!queue_work(pindown_wq, &loan->cache->recall_work) &&
-		    atomic_dec_and_test(&recalls_running))
-			wake_up_all(&recalls_done);
-	}
-	return LRU_SKIP;
+	all = list_lru_shrink_count(&usages, sc);
+	walk(sc, count_usage, &round);
+	if (!round.seen)
+		return SHRINK_EMPTY;
+	/* Those beyond the walk must get their turn, even if these have nothing. */
+	return all > round.seen ? max(round.total * all / round.seen, all) : round.total;
 }
 
 /*
@@ -142,22 +189,17 @@ static PINDOWN_LRU_WALKER(recall_loan)
  */
 static unsigned long scan_pages(struct shrinker *unused, struct shrink_control *sc)
 {
-	long before = atomic_long_read(&bytes_returned);
-	struct recall recall = { .wanted = sc->nr_to_scan };
+	struct round round = { .wanted = sc->nr_to_scan };
+	bool may_wait = sc->gfp_mask & __GFP_FS;
 
-	walk_loans(sc, count_loan, &recall.total);
-	if (!recall.total)
-		return SHRINK_STOP;
-	walk_loans(sc, recall_loan, &recall);
-
-	if (!(sc->gfp_mask & __GFP_FS) ||
-	    time_after(jiffies, READ_ONCE(last_progress) + RECALL_STUCK))
-		return 0;
-	if (!wait_event_timeout(recalls_done, !atomic_read(&recalls_running),
-				RECALL_WAIT))
-		return SHRINK_STOP;
-	return (atomic_long_read(&bytes_returned) - before) >> PAGE_SHIFT ?:
-	       SHRINK_STOP;
+	walk(sc, count_usage, &round);
+	if (round.total) {
+		walk(sc, request_share, &round);
+		if (may_wait)
+			wait_event_timeout(request_finished, !workers_busy(sc), ROUND_WAIT);
+	}
+	walk(sc, take_credit, &round);
+	return round.freed ?: may_wait ? SHRINK_STOP : 0;
 }
 
 static struct shrinker shrinker_model = {
@@ -169,30 +211,36 @@ static struct shrinker shrinker_model = {
 	.flags = SHRINKER_NUMA_AWARE | SHRINKER_MEMCG_AWARE,
 };
 
+/**
+ * pindown_shrinker_init() - register the shrinker, when the module loads
+ */
 int pindown_shrinker_init(void)
 {
-	loan_slab = KMEM_CACHE(pindown_loan, SLAB_ACCOUNT);
-	if (!loan_slab)
+	usage_slab = KMEM_CACHE(pindown_node_usage, SLAB_ACCOUNT);
+	if (!usage_slab)
 		return -ENOMEM;
 	shrinker = pindown_shrinker_new(&shrinker_model);
 	if (!shrinker)
 		goto destroy_slab;
-	if (list_lru_init_memcg(&loans, shrinker))
+	if (list_lru_init_memcg(&usages, shrinker))
 		goto free_shrinker;
 	/* Pairs with count_pages(), which reclaim may be calling already. */
-	smp_store_release(&loans_ready, true);
+	smp_store_release(&usages_ready, true);
 	return 0;
 
 free_shrinker:
 	shrinker_free(shrinker);
 destroy_slab:
-	kmem_cache_destroy(loan_slab);
+	kmem_cache_destroy(usage_slab);
 	return -ENOMEM;
 }
 
+/**
+ * pindown_shrinker_exit() - undo pindown_shrinker_init(), once no cache is left
+ */
 void pindown_shrinker_exit(void)
 {
 	shrinker_free(shrinker);
-	list_lru_destroy(&loans);
-	kmem_cache_destroy(loan_slab);
+	list_lru_destroy(&usages);
+	kmem_cache_destroy(usage_slab);
 }

@@ -2,118 +2,134 @@
 /*
  * Splitting a mapping or a huge page reports the whole PMD-sized block around
  * the cut as cleared, exactly as discarding that block does. Only the pages tell
- * the two apart. So an entry's pages are noted before such an event, no acquire
- * gets it meanwhile, and it dies at the event's end unless all are still there.
+ * the two apart. So a span's pages are noted before such an event, the span is
+ * suspect meanwhile, and it is lost at the event's end unless all are still there.
+ *
+ * A watch pins nothing, so a discarded page could be freed and come back at the
+ * same address. Each noted page is therefore held until the end. That would
+ * defeat a collapse or a move, so only pages that are pinned anyway are noted.
  */
-#include "pindown.h"
+#include "compat.h"
+#include "watcher.h"
 
-#define BLOCK_PAGES (PMD_SIZE >> PAGE_SHIFT)
-/* The comparison holds a spinlock; entries can overlap, and blocks can be vast. */
-#define MAX_NOTED_PAGES 2048
+/* Noting and comparing hold a spinlock; spans can overlap, and blocks can be vast. */
+#define MAX_NOTED_PAGES 2048U
+/* Where the next write would copy a page that is write-protected, that page is lost. */
+#define GUP_FLAGS (PINS_SURVIVE_WRITE_PROTECTION ? 0 : FOLL_WRITE)
 
-/* The entry's pages in the block: note them, or @compare them with the notes. */
-static bool walk(struct pindown_entry *entry, bool compare)
+/**
+ * pindown_split_init() - prepare a watcher's notes
+ * @split: zeroed
+ *
+ * Context: May sleep.
+ */
+int pindown_split_init(struct pindown_split *split)
 {
-	struct pindown_split *split = &entry->cache->split;
-	unsigned long address = max(entry->range.start & PAGE_MASK, split->block);
-	unsigned long end = min(PAGE_ALIGN(entry->range.end), split->block + PMD_SIZE);
-	struct page **noted = split->pages + ((address - split->block) >> PAGE_SHIFT);
-	struct page *pages[32];
-	bool same = true;
-	/* A page that has lost its write permission may be about to be copied. */
-	unsigned int flags = PINS_SURVIVE_WRITE_PROTECTION ? 0 : FOLL_WRITE;
-	int i, found;
+	INIT_LIST_HEAD(&split->spans);
+	split->pages = kvmalloc_array(MAX_NOTED_PAGES, sizeof(*split->pages),
+				      GFP_KERNEL_ACCOUNT);
+	return split->pages ? 0 : -ENOMEM;
+}
 
-	if (!compare && split->nr_noted + PHYS_PFN(end - address) > MAX_NOTED_PAGES)
+/**
+ * pindown_split_free() - undo pindown_split_init()
+ * @split: of a watcher that hears of no more events, not even of the end of one
+ */
+void pindown_split_free(struct pindown_split *split)
+{
+	pindown_split_put_pages(split);
+	kvfree(split->pages);
+}
+
+/* How many of the span's pages lie in the event's block, and from which @address. */
+static unsigned int pages_in_block(const struct pindown_span *span,
+				   const struct mmu_notifier_range *event,
+				   unsigned long *address)
+{
+	*address = max(span->node.start, event->start);
+	return (min(span->node.last + 1, event->end) - *address) >> PAGE_SHIFT;
+}
+
+static bool may_be_split(const struct mmu_notifier_range *event)
+{
+	return event->event == MMU_NOTIFY_CLEAR && event->mm == current->mm &&
+	       IS_ALIGNED(event->start, PMD_SIZE) &&
+	       event->end - event->start == PMD_SIZE;
+}
+
+/**
+ * pindown_split_note() - let a span's fate wait for the end of an event, if it can
+ * @split: the watcher's
+ * @span: overlaps @event
+ * @event: is starting
+ *
+ * Context: The event's task, under the watcher's lock.
+ * Return: whether the span is now on @split->spans. Even if not, @split->event
+ * may now be @event, whose end must then call pindown_split_put_pages().
+ */
+bool pindown_split_note(struct pindown_split *split, struct pindown_span *span,
+			const struct mmu_notifier_range *event)
+{
+	unsigned long address;
+	struct page **pages;
+	int i, count, found;
+
+	if (!may_be_split(event) || (split->event && split->event != event))
 		return false;
-	for (; same && address < end; address += found * PAGE_SIZE) {
-		found = min_t(int, ARRAY_SIZE(pages), (end - address) >> PAGE_SHIFT);
-		found = get_user_pages_fast_only(address, found, flags, pages);
-		same = found > 0;
-		/* The MR pins them, so no other page can take their place. */
-		for (i = 0; i < found; i++, noted++, split->nr_noted++) {
-			if (!compare)
-				*noted = pages[i];
-			same &= *noted == pages[i];
-			/* Migration and reclaim lock it, and want the pin gone. */
-			same &= compare || !PageLocked(pages[i]);
-			put_page(pages[i]);
-		}
+	split->event = event;
+
+	count = pages_in_block(span, event, &address);
+	if (count > MAX_NOTED_PAGES - split->nr_pages)
+		return false;
+	span->first_noted = split->nr_pages;
+	pages = split->pages + split->nr_pages;
+	found = max(get_user_pages_fast_only(address, count, GUP_FLAGS, pages), 0);
+
+	/* Migration and reclaim lock a page, and want its pin gone. */
+	for (i = 0; i < found; i++)
+		if (!page_maybe_dma_pinned(pages[i]) || PageLocked(pages[i]))
+			break;
+	if (i < count) {
+		release_pages(pages, found);
+		return false;
+	}
+	split->nr_pages += count;
+	list_add(&span->split_link, &split->spans);
+	return true;
+}
+
+/**
+ * pindown_split_spared() - whether a span still has the pages that were noted
+ * @split: whose event is ending
+ * @span: on @split->spans
+ *
+ * Context: The event's task, under the watcher's lock.
+ */
+bool pindown_split_spared(struct pindown_split *split, struct pindown_span *span)
+{
+	struct page **noted = split->pages + span->first_noted, *pages[32];
+	unsigned long address;
+	int found, left = pages_in_block(span, split->event, &address);
+	bool same = true;
+
+	for (; same && left; left -= found, noted += found, address += found * PAGE_SIZE) {
+		found = min_t(int, left, ARRAY_SIZE(pages));
+		found = max(get_user_pages_fast_only(address, found, GUP_FLAGS, pages), 0);
+		same = found && !memcmp(pages, noted, found * sizeof(*pages));
+		release_pages(pages, found);
 	}
 	return same;
 }
 
-/* Whether a live entry's fate can wait for the end of @event. */
-bool pindown_split_defer(struct pindown_entry *entry,
-			 const struct mmu_notifier_range *event)
+/**
+ * pindown_split_put_pages() - let go of the noted pages
+ * @split: with no span left on it
+ *
+ * Context: The event's task. Needs no lock: until @split->event is cleared, no
+ * other event touches the notes.
+ */
+void pindown_split_put_pages(struct pindown_split *split)
 {
-	struct pindown_split *split = &entry->cache->split;
-
-	lockdep_assert_held(&entry->cache->lock);
-
-	if (event->event != MMU_NOTIFY_CLEAR || event->mm != current->mm ||
-	    !IS_ALIGNED(event->start, PMD_SIZE) ||
-	    event->end - event->start != PMD_SIZE)
-		return false;
-	if (!split->event) {
-		split->event = event;
-		split->block = event->start;
-		split->nr_noted = 0;
-	}
-	return split->event == event && walk(entry, false);
-}
-
-bool pindown_split_in_doubt(const struct pindown_entry *entry)
-{
-	const struct pindown_split *split = &entry->cache->split;
-
-	return split->event && entry->range.end > split->block &&
-	       entry->range.start < split->block + PMD_SIZE;
-}
-
-static void event_ended(struct mmu_notifier *notifier,
-			const struct mmu_notifier_range *event)
-{
-	struct pindown_cache *cache =
-		container_of(notifier, struct pindown_cache, split.notifier);
-	struct pindown_entry *entry, *next;
-
-	/* Only this task can have stored this value, or can take it away. */
-	if (data_race(cache->split.event) != event)
-		return;
-
-	spin_lock(&cache->lock);
-	for (entry = pindown_first(cache, event->start, event->end - 1); entry;
-	     entry = next) {
-		next = pindown_next(entry, event->start, event->end - 1);
-		if (!walk(entry, true))
-			pindown_kill(entry, PINDOWN_CAUSE_CHANGE);
-	}
-	cache->split.event = NULL;
-	spin_unlock(&cache->lock);
-}
-
-static const struct mmu_notifier_ops split_ops = {
-	.invalidate_range_end = event_ended,
-};
-
-int pindown_split_init(struct pindown_cache *cache)
-{
-	struct pindown_split *split = &cache->split;
-	int err;
-
-	split->pages = kvcalloc(BLOCK_PAGES, sizeof(*split->pages), GFP_KERNEL_ACCOUNT);
-	if (!split->pages)
-		return -ENOMEM;
-	split->notifier.ops = &split_ops;
-	err = mmu_notifier_register(&split->notifier, cache->mm);
-	/* Any signal stops it, and must not leave a process uncached for good. */
-	return err == -EINTR ? -ERESTARTNOINTR : err;
-}
-
-void pindown_split_free(struct pindown_cache *cache)
-{
-	if (cache->split.notifier.mm)
-		mmu_notifier_unregister(&cache->split.notifier, cache->mm);
-	kvfree(cache->split.pages);
+	release_pages(split->pages, split->nr_pages);
+	split->nr_pages = 0;
 }

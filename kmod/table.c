@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The table shared with user space. It grows a page at a time. */
-#include "pindown.h"
+/* The slots and words that a cache shares with user space. */
+#include "cache.h"
+#include "pages.h"
 
 #define ELEMENT_SIZE sizeof(struct pindown_slot)
 #define ARRAY_BYTES (PINDOWN_MAX_SLOTS * ELEMENT_SIZE)
@@ -8,88 +9,82 @@
 static_assert(sizeof(struct pindown_word) == ELEMENT_SIZE);
 static_assert(sizeof(struct pindown_header) == ELEMENT_SIZE);
 
-static struct page *add_page(struct pindown_cache *cache, unsigned long offset)
+static void mark_all_dead(void *page)
 {
-	struct page *page, *first;
-	struct pindown_word *words;
+	struct pindown_word *words = page;
 	unsigned int i;
 
-	page = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
-	if (!page)
-		return NULL;
-
-	words = page_address(page);
-	if (offset >= PINDOWN_MMAP_WORDS)
-		for (i = 0; i < PAGE_SIZE / ELEMENT_SIZE; i++)
-			words[i].value = PINDOWN_WORD_DEAD;
-
-	first = xa_cmpxchg(&cache->pages, offset >> PAGE_SHIFT, NULL, page,
-			   GFP_KERNEL_ACCOUNT);
-	if (!first)
-		return page;
-	put_page(page);
-	return xa_is_err(first) ? NULL : first;
+	for (i = 0; i < PAGE_SIZE / ELEMENT_SIZE; i++)
+		words[i].value = PINDOWN_WORD_DEAD;
 }
 
-static void *element(struct pindown_cache *cache, unsigned long array, u32 id)
+static void *slot_at(struct pindown_table *table, u32 id)
 {
-	unsigned long offset = array + id * ELEMENT_SIZE;
-	struct page *page = xa_load(&cache->pages, offset >> PAGE_SHIFT);
-
-	if (!page)
-		page = add_page(cache, offset);
-	return page ? page_address(page) + offset_in_page(offset) : NULL;
+	return pindown_pages_at(&table->pages, PINDOWN_MMAP_SLOTS + id * ELEMENT_SIZE, NULL);
 }
 
-int pindown_table_init(struct pindown_cache *cache)
+static void *word_at(struct pindown_table *table, u32 id)
 {
-	cache->header = element(cache, PINDOWN_MMAP_SLOTS, 0);
-	if (!cache->header || !element(cache, PINDOWN_MMAP_WORDS, 0))
+	return pindown_pages_at(&table->pages, PINDOWN_MMAP_WORDS + id * ELEMENT_SIZE,
+				mark_all_dead);
+}
+
+/**
+ * pindown_table_init() - make a table that has only its header
+ * @table: zeroed. Free its pages even after a failure.
+ *
+ * Context: May sleep.
+ */
+int pindown_table_init(struct pindown_table *table)
+{
+	xa_init_flags(&table->pages, XA_FLAGS_ACCOUNT);
+	table->header = slot_at(table, 0);
+	if (!table->header || !word_at(table, 0))
 		return -ENOMEM;
-	cache->header->nr_slots = 1;
+	table->header->nr_slots = 1;
 	return 0;
 }
 
-void pindown_table_free(struct pindown_cache *cache)
-{
-	unsigned long index;
-	struct page *page;
-
-	xa_for_each(&cache->pages, index, page)
-		put_page(page);
-	xa_destroy(&cache->pages);
-}
-
-/* Find the slot and word of entry->id, and back every slot up to it. */
+/**
+ * pindown_table_place() - find an entry's slot and word, and back every slot up to it
+ * @entry: pending, with its id
+ *
+ * Context: May sleep.
+ */
 int pindown_table_place(struct pindown_entry *entry)
 {
-	struct pindown_cache *cache = entry->cache;
-	u32 id = min(READ_ONCE(cache->backed), entry->id);
+	struct pindown_table *table = &entry->cache->table;
+	u32 id = min(READ_ONCE(table->backed) + 1, entry->id);
 
 	for (; id <= entry->id; id++) {
-		entry->slot = element(cache, PINDOWN_MMAP_SLOTS, id);
-		entry->word = element(cache, PINDOWN_MMAP_WORDS, id);
+		entry->slot = slot_at(table, id);
+		entry->word = word_at(table, id);
 		if (!entry->slot || !entry->word)
 			return -ENOMEM;
 	}
 	/* A racing caller may put a lower value back, which is true as well. */
-	if (entry->id > READ_ONCE(cache->backed))
-		WRITE_ONCE(cache->backed, entry->id);
+	if (entry->id > READ_ONCE(table->backed))
+		WRITE_ONCE(table->backed, entry->id);
 	return 0;
 }
 
-/*
- * Show an entry to user space, with the caller as a holder. The word has been
- * DEAD since the slot's last use, so nobody trusts a slot that is half written.
+/**
+ * pindown_table_publish() - show an entry to user space, with the caller as a holder
+ * @entry: its word comes out DEAD unless it is live
+ * @lkey: its local key
+ * @rkey: its remote key
+ *
+ * The word has been DEAD since the slot's last use, so nobody trusts a slot that
+ * is half written.
+ *
+ * Context: The caller holds the cache's lock.
  */
-void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey,
-			   bool dead)
+void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey)
 {
-	struct pindown_header *header = entry->cache->header;
+	struct pindown_header *header = entry->cache->table.header;
 	struct pindown_slot *slot = entry->slot;
 	u64 word, old = atomic64_read(entry->word) & ~PINDOWN_WORD_HOLDERS;
-
-	lockdep_assert_held(&entry->cache->lock);
+	bool dead = entry->state != PINDOWN_LIVE;
 
 	WRITE_ONCE(slot->start, entry->range.start);
 	WRITE_ONCE(slot->end, entry->range.end);
@@ -104,7 +99,7 @@ void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey,
 	       PINDOWN_WORD_GENERATION;
 	if (dead)
 		word |= PINDOWN_WORD_DEAD;
-	if (entry->recheck)
+	if (pindown_span_suspect(&entry->span))
 		word |= PINDOWN_WORD_RECHECK;
 	/*
 	 * An addition, because a hit that came too late may have a holder to
@@ -117,34 +112,35 @@ void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey,
 
 static vm_fault_t table_fault(struct vm_fault *fault)
 {
-	struct pindown_cache *cache = fault->vma->vm_private_data;
-
-	fault->page = xa_load(&cache->pages, fault->pgoff);
-	if (!fault->page)
-		return VM_FAULT_SIGBUS;
-	get_page(fault->page);
-	return 0;
+	return pindown_pages_fault(fault->vma->vm_private_data, fault);
 }
 
 static const struct vm_operations_struct table_ops = {
 	.fault = table_fault,
 };
 
-/* The mapping holds the file, and the file holds the cache. */
-int pindown_table_mmap(struct pindown_cache *cache, struct vm_area_struct *vma)
+/**
+ * pindown_table_mmap() - map the start of the slots or of the words
+ * @table: which the mapping keeps, through the cache's file
+ * @vma: the new mapping
+ *
+ * A mapping keeps its rights when it grows, and the words come last in the file,
+ * so no mremap() makes a slot writable.
+ */
+int pindown_table_mmap(struct pindown_table *table, struct vm_area_struct *vma)
 {
 	bool slots = vma->vm_pgoff == PINDOWN_MMAP_SLOTS >> PAGE_SHIFT;
 	bool words = vma->vm_pgoff == PINDOWN_MMAP_WORDS >> PAGE_SHIFT;
+	unsigned long length = vma->vm_end - vma->vm_start;
 
-	if (!(slots || words) || !(vma->vm_flags & VM_SHARED) ||
-	    vma->vm_end - vma->vm_start != ARRAY_BYTES)
+	if (!(slots || words) || !(vma->vm_flags & VM_SHARED) || length > ARRAY_BYTES)
 		return -EINVAL;
 	if (slots && (vma->vm_flags & VM_WRITE))
 		return -EACCES;
 
-	vm_flags_mod(vma, VM_DONTCOPY | VM_DONTEXPAND | VM_DONTDUMP,
+	vm_flags_mod(vma, VM_DONTCOPY | VM_DONTDUMP | (length == ARRAY_BYTES ? VM_DONTEXPAND : 0),
 		     slots ? VM_MAYWRITE : 0);
-	vma->vm_private_data = cache;
+	vma->vm_private_data = &table->pages;
 	vma->vm_ops = &table_ops;
 	return 0;
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /* All that the module knows of uverbs' insides, and of drivers. */
-#include "pindown.h"
-
 #include <linux/cdev.h>
 #include <linux/file.h>
 #include <rdma/ib_marshall.h>
-#include <rdma/uverbs_types.h>
+#include <rdma/uverbs_std_types.h>
+
+#include "compat.h"
+#include "uverbs.h"
 
 /*
  * When a device is removed, its clients are told in the reverse of the order in
@@ -14,7 +15,10 @@
  */
 static const void *const load_after_uverbs __used = ib_copy_path_rec_to_user;
 
-/*
+/**
+ * pindown_takes_null_udata() - whether the kernel can register on a device
+ * @device: the device
+ *
  * ib_reg_user_mr() and ib_dereg_mr() pass a null udata, which irdma and mthca
  * dereference. A driver belongs here only once its source has been read.
  *
@@ -22,7 +26,7 @@ static const void *const load_after_uverbs __used = ib_copy_path_rec_to_user;
  * mean kernel memory, so the key would reach a fresh kernel buffer in place of
  * the caller's pages.
  */
-static bool takes_null_udata(const struct ib_device *device)
+bool pindown_takes_null_udata(const struct ib_device *device)
 {
 	switch (device->ops.driver_id) {
 	case RDMA_DRIVER_RXE:		/* never reads it */
@@ -37,13 +41,15 @@ static bool takes_null_udata(const struct ib_device *device)
 	}
 }
 
-/*
- * Whether a send-with-invalidate may kill an ordinary MR, and tell nobody. iWARP
- * allows that, and so does rdmavt. irdma, qedr and erdma run RoCE on their iWARP
- * engines, and tell them nothing that forbids it. So only drivers whose source
- * shows a reason are trusted.
+/**
+ * pindown_peers_can_invalidate() - whether a peer may kill an MR, and tell nobody
+ * @device: the device
+ *
+ * iWARP lets a send-with-invalidate kill an ordinary MR, and so does rdmavt.
+ * irdma, qedr and erdma run RoCE on their iWARP engines, and tell them nothing
+ * that forbids it. So only drivers whose source shows a reason are trusted.
  */
-static bool peers_can_invalidate(struct ib_device *device)
+bool pindown_peers_can_invalidate(const struct ib_device *device)
 {
 	switch (device->ops.driver_id) {
 	case RDMA_DRIVER_RXE:		/* refuses it */
@@ -61,86 +67,108 @@ static bool peers_can_invalidate(struct ib_device *device)
 	}
 }
 
-int pindown_check_driver(struct ib_device *device, u32 attach_flags)
-{
-	struct module *driver = device->ops.owner;
-
-	if (peers_can_invalidate(device) &&
-	    !(attach_flags & PINDOWN_ATTACH_TRUST_PEERS))
-		return -EREMOTE;
-	if (attach_flags & PINDOWN_ATTACH_TRACK)
-		return 0;
-	if (takes_null_udata(device) && READ_ONCE(pindown_kernel_mrs))
-		return 0;
-
-	pr_info_ratelimited("%s: the kernel does not register on driver %s\n",
-			    dev_name(&device->dev), module_name(driver));
-	return -EOPNOTSUPP;
-}
-
-static bool is_uverbs(struct file *file)
+/* The uverbsN device of a file, or NULL if it is another kind of file. */
+static struct device *uverbs_device(struct file *file)
 {
 	const struct inode *inode = file_inode(file);
-	const struct kobject *device;
+	struct kobject *parent;
 
 	if (!S_ISCHR(inode->i_mode) || !inode->i_cdev)
-		return false;
-	device = inode->i_cdev->kobj.parent;
-	return device && strstarts(kobject_name(device), "uverbs");
+		return NULL;
+	parent = inode->i_cdev->kobj.parent;
+	return parent && strstarts(kobject_name(parent), "uverbs") ?
+	       kobj_to_dev(parent) : NULL;
 }
 
 /*
- * Take the read lock that uverbs takes for the length of a command, if @file
- * owns the PD. The restrack reference keeps @pd and its uobject until then.
+ * The objects of a file on another adapter may be freed at any moment, by that
+ * adapter's removal, so this must be known before one is touched. uverbs tells
+ * it only through its sysfs attribute ibdev.
  */
-static int lock_pd(struct ib_pd *pd, struct file *file, u32 handle)
+static int check_adapter(struct device *uverbs, struct ib_device *device)
 {
-	struct ib_uobject *uobject = pd->uobject;
+	struct attribute *const *attr = uverbs->groups[0]->attrs;
+	struct device_attribute *ibdev;
+	bool same;
+	char *name;
 
-	if (!uobject || uobject->ufile != file->private_data ||
-	    uobject->id != handle)
-		return -ENOENT;
-	if (!atomic_add_unless(&uobject->usecnt, 1, -1))
-		return -EBUSY;
-	kref_get(&uobject->ref);
-	return 0;
+	while (*attr && strcmp((*attr)->name, "ibdev"))
+		attr++;
+	if (!*attr)
+		return -ENOTSOCK;
+	ibdev = container_of(*attr, struct device_attribute, attr);
+
+	name = (char *)get_zeroed_page(GFP_KERNEL);
+	if (!name)
+		return -ENOMEM;
+	same = ibdev->show(uverbs, ibdev, name) > 0 && sysfs_streq(name, device->name);
+	free_page((unsigned long)name);
+	return same ? 0 : -ENOENT;
 }
 
-/* The caller keeps @device from being removed. */
-int pindown_pd_hold(struct pindown_pd *held, struct ib_device *device,
-		    const struct pindown_ioc_attach *cmd)
+/* Look a PD up, and take its read lock, as uverbs does for the length of a command. */
+static struct ib_pd *lock_pd(struct file *file, u32 handle)
 {
-	struct file *file = fget(cmd->uverbs_fd);
-	struct rdma_restrack_entry *resource;
+	struct ib_uobject *uobject;
+	int err = -ENOENT;
+
+	uobject = uverbs_idr_class.lookup_get(NULL, file->private_data, handle,
+					      UVERBS_LOOKUP_READ);
+	if (IS_ERR(uobject))
+		return ERR_PTR(err);
+	if (uobj_get_object_id(uobject) != UVERBS_OBJECT_PD)
+		goto put;
+	if (!atomic_add_unless(&uobject->usecnt, 1, -1)) {
+		err = -EBUSY;
+		goto put;
+	}
+	if (uobject->object)
+		return uobject->object;
+
+	/* It was freed between the lookup and the lock. */
+	atomic_dec(&uobject->usecnt);
+put:
+	uverbs_uobject_put(uobject);
+	return ERR_PTR(err);
+}
+
+/**
+ * pindown_pd_hold() - keep a PD of the caller's from being freed
+ * @held: set on success
+ * @device: the adapter that the PD must be on
+ * @uverbs_fd: the descriptor on which it was allocated
+ * @handle: its handle there
+ *
+ * Context: May sleep. The caller keeps @device from being removed, until it has
+ * called pindown_pd_drop().
+ * Return: 0, or an error of PINDOWN_IOC_ATTACH.
+ */
+int pindown_pd_hold(struct pindown_pd *held, struct ib_device *device,
+		    int uverbs_fd, u32 handle)
+{
+	struct file *file = fget(uverbs_fd);
+	struct device *uverbs;
 	struct ib_pd *pd;
 	int err;
 
 	if (!file)
 		return -EBADF;
-	err = -ENOTSOCK;
-	if (!is_uverbs(file))
-		goto put_file;
-
-	resource = rdma_restrack_get_byid(device, RDMA_RESTRACK_PD,
-					  cmd->pd_number);
-	err = -ENOENT;
-	if (IS_ERR(resource))
-		goto put_file;
-	pd = container_of(resource, struct ib_pd, res);
-	err = lock_pd(pd, file, cmd->pd_handle);
-	rdma_restrack_put(resource);
-	if (err)
-		goto put_file;
-
+	uverbs = uverbs_device(file);
+	err = uverbs ? check_adapter(uverbs, device) : -ENOTSOCK;
+	pd = err ? ERR_PTR(err) : lock_pd(file, handle);
+	if (IS_ERR(pd)) {
+		fput(file);
+		return PTR_ERR(pd);
+	}
 	held->pd = pd;
 	held->file = file;
 	return 0;
-
-put_file:
-	fput(file);
-	return err;
 }
 
+/**
+ * pindown_pd_drop() - undo pindown_pd_hold()
+ * @held: with no MR of the kernel's left on it
+ */
 void pindown_pd_drop(struct pindown_pd *held)
 {
 	struct ib_uobject *uobject = held->pd->uobject;
@@ -150,7 +178,15 @@ void pindown_pd_drop(struct pindown_pd *held)
 	fput(held->file);
 }
 
-/* Pins memory of, and charges the limits of, the current task. */
+/**
+ * pindown_mr_register() - register memory of the current task, within its limits
+ * @mr: set on success
+ * @pd: held
+ * @range: what to register
+ *
+ * Context: Sleeps, and takes the mmap lock and page locks.
+ * Return: 0, or the error that ibv_reg_mr() would give.
+ */
 int pindown_mr_register(struct pindown_mr *mr, struct ib_pd *pd,
 			const struct pindown_range *range)
 {
@@ -174,6 +210,12 @@ int pindown_mr_register(struct pindown_mr *mr, struct ib_pd *pd,
 	return 0;
 }
 
+/**
+ * pindown_mr_deregister() - undo pindown_mr_register(), if that succeeded
+ * @mr: the MR
+ *
+ * Context: Any task. Sleeps, and takes page locks.
+ */
 void pindown_mr_deregister(struct pindown_mr *mr)
 {
 	struct ib_device *device;

@@ -3,8 +3,14 @@
  * /dev/pindown: a cache of RDMA memory registrations, kept coherent with the
  * caller's address space.
  *
- * A descriptor becomes a cache through PINDOWN_IOC_ATTACH. Any descriptor,
- * attached or not, can inspect and flush the caches that its user may see.
+ * A descriptor becomes a cache through PINDOWN_IOC_ATTACH, or a monitor of plain
+ * ranges through PINDOWN_IOC_MONITOR. Any descriptor can inspect and flush the
+ * caches that its user may see.
+ *
+ * A cache lives until its descriptor is closed and its table unmapped. An ioctl
+ * names it by id, on any descriptor, with 0 for the descriptor's own. So a
+ * process can map each cache's table, close that descriptor, and work on all its
+ * caches through one more.
  *
  * Every argument starts with its own size, and may grow at its end: the kernel
  * takes any size from that of ABI 1 up, reads missing fields as zero, and writes
@@ -18,10 +24,11 @@
  *   EFAULT    the argument cannot be read or written
  *   ENOMEM    no memory
  *
- * and those that work on the descriptor's own cache:
+ * and those that only a cache's own process may call:
  *
- *   ENOTCONN  the descriptor is not attached
- *   EPERM     the caller is not in the address space that attached it
+ *   ENOTCONN  the id is 0, and the descriptor is not attached
+ *   EPERM     the id is 0, and another address space attached the descriptor
+ *   ESRCH     the caller's address space has no cache with this id
  *   ENODEV    the cache was detached, or its device was removed
  */
 #ifndef _UAPI_LINUX_PINDOWN_H
@@ -34,9 +41,10 @@
 
 /*
  * The shared table is two arrays of PINDOWN_MAX_SLOTS elements, each mapped
- * whole and MAP_SHARED at its offset: struct pindown_slot (read-only) and
- * struct pindown_word. Element 0 of the first is a struct pindown_header.
- * Elements from header.nr_slots on may raise SIGBUS. A child inherits neither.
+ * MAP_SHARED at its offset: struct pindown_slot (read-only) and struct
+ * pindown_word. Element 0 of the first is a struct pindown_header. Elements from
+ * header.nr_slots on may raise SIGBUS. A child inherits neither. A mapping of
+ * less than a whole array can grow with mremap(): see pindown_ioc_acquire.
  *
  * To acquire: find a slot that matches and whose word has no PINDOWN_WORD_SLOW
  * bit. Add HOLDER and HIT to the word, and read it with acquire ordering. If it
@@ -140,18 +148,18 @@ struct pindown_header {
  * @uverbs_fd: the descriptor on which the PD was allocated
  * @device_index: the RDMA device's index
  * @pd_handle: the PD's handle on @uverbs_fd
- * @pd_number: the PD's number (pdn) in the RDMA netlink resource dump
+ * @pd_number: ignored
  * @id: output, the cache's id on this node
  *
  * The PD cannot be freed until the cache is detached or closed.
  *
  *   EPROTO      @version is not one that the module speaks
- *   EISCONN     the descriptor is already attached
+ *   EISCONN     the descriptor is already a cache or a monitor
  *   EBADF       @uverbs_fd is not open
  *   ENOTSOCK    @uverbs_fd is not a uverbs descriptor
  *   ENODEV      no such device
- *   ENOENT      @uverbs_fd has no PD with this handle and number
- *   EBUSY       the PD is being allocated or freed
+ *   ENOENT      @uverbs_fd has no PD with this handle on this device
+ *   EBUSY       the PD is being freed
  *   EOPNOTSUPP  the kernel does not register on this driver: use TRACK
  *   EREMOTE     peers can invalidate keys on this driver: see TRUST_PEERS
  */
@@ -172,6 +180,7 @@ struct pindown_ioc_attach {
  * struct pindown_ioc_detach - drop every entry, held or not, and the PD
  * @size: sizeof(struct pindown_ioc_detach)
  * @reserved: zero
+ * @id: the cache
  *
  * The last close does the same, but a child's copy of the descriptor delays it.
  * COLLECT and QUERY still work afterwards.
@@ -179,6 +188,7 @@ struct pindown_ioc_attach {
 struct pindown_ioc_detach {
 	__u32 size;
 	__u32 reserved;
+	__u32 id;
 };
 
 #define PINDOWN_IOC_DETACH PINDOWN_IOC(1)
@@ -199,16 +209,19 @@ struct pindown_ioc_detach {
  * @iova: the address by which work requests name @start; on return, likewise
  * @access: enum ibv_access_flags
  * @slot: output, the slot, whose word counts the caller as a holder
+ * @id: the cache
+ * @mapped_slots: a new entry gets a slot below this; 0 for PINDOWN_MAX_SLOTS
  *
  * An entry that a limit or a race keeps out of the cache comes back DEAD: good
- * for this holder, and gone with its release.
+ * for its holders, and gone with the last release. If it was a limit, further
+ * ACQUIREs share the entry for as long as it is held and its pages stay.
  *
  *   EINVAL      empty or overflowing range, impossible rights, or @iova and
  *               @start differ in their page offset
  *   EFAULT      the range is not mapped, or not with these rights
  *   EOPNOTSUPP  these rights or this memory are never cached: use verbs
  *   ENOENT      PROBE found no entry
- *   ENOSPC      every slot is in use, or the entry has too many holders
+ *   ENOSPC      every mapped slot is in use, or the entry has too many holders
  *   ENOMEM      also RLIMIT_MEMLOCK, or the adapter's limit
  *   EAGAIN      the rdma cgroup's limit
  *   EINTR       a fatal signal
@@ -222,6 +235,8 @@ struct pindown_ioc_acquire {
 	__aligned_u64 iova;
 	__u32 access;
 	__u32 slot;
+	__u32 id;
+	__u32 mapped_slots;
 };
 
 #define PINDOWN_IOC_ACQUIRE PINDOWN_IOC(2)
@@ -233,6 +248,8 @@ struct pindown_ioc_acquire {
  * @lkey: local key
  * @rkey: remote key
  * @cookie: given back by COLLECT; zero drops the entry instead
+ * @id: the cache
+ * @reserved: zero
  *
  *   ENOENT  the slot is not pending
  */
@@ -242,6 +259,8 @@ struct pindown_ioc_commit {
 	__u32 lkey;
 	__u32 rkey;
 	__aligned_u64 cookie;
+	__u32 id;
+	__u32 reserved;
 };
 
 #define PINDOWN_IOC_COMMIT PINDOWN_IOC(3)
@@ -251,6 +270,8 @@ struct pindown_ioc_commit {
  * @size: sizeof(struct pindown_ioc_collect)
  * @reserved: zero
  * @cookie: output, from COMMIT; the caller deregisters it
+ * @id: the cache
+ * @reserved2: zero
  *
  *   ENOENT  none waits
  */
@@ -258,6 +279,8 @@ struct pindown_ioc_collect {
 	__u32 size;
 	__u32 reserved;
 	__aligned_u64 cookie;
+	__u32 id;
+	__u32 reserved2;
 };
 
 #define PINDOWN_IOC_COLLECT PINDOWN_IOC(4)
@@ -266,6 +289,7 @@ struct pindown_ioc_collect {
  * struct pindown_ioc_reap - deregister a dead entry after its last release
  * @size: sizeof(struct pindown_ioc_reap)
  * @slot: the entry's slot
+ * @id: the cache
  *
  *   ENOENT  the slot has no dead entry without holders (the kernel may have
  *           been first)
@@ -273,6 +297,7 @@ struct pindown_ioc_collect {
 struct pindown_ioc_reap {
 	__u32 size;
 	__u32 slot;
+	__u32 id;
 };
 
 #define PINDOWN_IOC_REAP PINDOWN_IOC(5)
@@ -288,6 +313,8 @@ struct pindown_ioc_reap {
  * @length: bytes
  * @key: see PINDOWN_INVALIDATE_KEY
  * @count: output, how many died
+ * @id: the cache
+ * @reserved: zero
  *
  * Idle ones are deregistered on return, held ones at their last release.
  *
@@ -300,6 +327,8 @@ struct pindown_ioc_invalidate {
 	__aligned_u64 length;
 	__u32 key;
 	__u32 count;
+	__u32 id;
+	__u32 reserved;
 };
 
 #define PINDOWN_IOC_INVALIDATE PINDOWN_IOC(6)
@@ -313,6 +342,8 @@ struct pindown_ioc_invalidate {
  * @max_bytes: or PINDOWN_UNLIMITED
  * @max_entries: or PINDOWN_UNLIMITED
  * @idle_ms: how long an unused entry stays, or PINDOWN_UNLIMITED
+ * @id: the cache
+ * @reserved: zero
  *
  * The administrator's settings hold wherever they are stricter.
  */
@@ -322,13 +353,15 @@ struct pindown_ioc_configure {
 	__aligned_u64 max_bytes;
 	__aligned_u64 max_entries;
 	__aligned_u64 idle_ms;
+	__u32 id;
+	__u32 reserved;
 };
 
 #define PINDOWN_IOC_CONFIGURE PINDOWN_IOC(7)
 
 /*
- * The ioctls below name a cache by id, with 0 for the descriptor's own. A
- * caller sees a cache if the process that attached it is in the caller's PID
+ * FLUSH, QUERY and LIST also work on the caches of other processes. A caller
+ * sees a cache if the process that attached it is in the caller's PID
  * namespace, and it is the caller's own, or one that ptrace(2) counts as the
  * caller's (dumpable, of the same user and group, with no further capability),
  * or the caller has CAP_SYS_ADMIN over its user namespace. Any other cache
@@ -403,11 +436,11 @@ struct pindown_counters {
  * @uid: in the caller's user namespace
  * @attach_flags: PINDOWN_ATTACH_*
  * @policy: the enum pindown_policy in force
- * @pd_number: the PD's number
+ * @pd_number: the PD's number (pdn) in the RDMA netlink resource dump
  * @comm: the process's name: any bytes, ending in a NUL
  * @device: the RDMA device's name when it was attached
  * @entries: live entries
- * @bytes: their charge against the limits, with each huge page whole and once
+ * @bytes: their pages, each counted once and each huge page whole
  * @held_entries: entries with holders, dead ones included
  * @held_bytes: the pages that those span
  * @idle_bytes: the pages that live entries without holders span
@@ -514,5 +547,119 @@ struct pindown_ioc_node {
 };
 
 #define PINDOWN_IOC_NODE PINDOWN_IOC(11)
+
+/*
+ * A monitor watches ranges for a caller that keeps its own keys. It needs no PD
+ * and pins nothing. Watch a range first and register it afterwards: its key is
+ * then good for as long as the watch's state is PINDOWN_WATCH_UNCHANGED.
+ *
+ * The states are an array of PINDOWN_MAX_WATCHES __u32, by handle, at offset 0 of
+ * the descriptor. Any part of it can be mapped, MAP_SHARED and read-only. Read a
+ * state with acquire ordering. A child reads PINDOWN_WATCH_CHANGED throughout.
+ *
+ * poll() gives POLLIN while NEXT_CHANGE has something to give. The ioctls below
+ * give ENOTCONN on a descriptor that is no monitor, and EPERM in another address
+ * space.
+ */
+#define PINDOWN_MAX_WATCHES	(1U << 20)
+
+enum pindown_watch_state {
+	PINDOWN_WATCH_CHANGED = 0,	/* for good */
+	PINDOWN_WATCH_UNCHANGED = 1,
+	PINDOWN_WATCH_SUSPECT = 2,	/* RECHECK tells */
+};
+
+/**
+ * struct pindown_ioc_monitor - make this descriptor a monitor
+ * @size: sizeof(struct pindown_ioc_monitor)
+ * @flags: zero
+ *
+ *   EISCONN  the descriptor is already a cache or a monitor
+ */
+struct pindown_ioc_monitor {
+	__u32 size;
+	__u32 flags;
+};
+
+#define PINDOWN_IOC_MONITOR PINDOWN_IOC(12)
+
+/**
+ * struct pindown_ioc_watch - watch the pages of a range
+ * @size: sizeof(struct pindown_ioc_watch)
+ * @access: the enum ibv_access_flags that the memory must allow
+ * @start: first byte
+ * @length: bytes
+ * @cookie: given back by NEXT_CHANGE
+ * @handle: output, the index of its state
+ * @reserved: zero
+ *
+ * If the pages are changing just now, the watch starts out CHANGED.
+ *
+ *   EINVAL      empty or overflowing range
+ *   EFAULT      the range is not mapped, or not with these rights
+ *   EOPNOTSUPP  a key for this memory must not be kept, as for ACQUIRE
+ *   ENOSPC      the process has as many watches as it may have entries
+ *   EINTR       a fatal signal
+ */
+struct pindown_ioc_watch {
+	__u32 size;
+	__u32 access;
+	__aligned_u64 start;
+	__aligned_u64 length;
+	__aligned_u64 cookie;
+	__u32 handle;
+	__u32 reserved;
+};
+
+#define PINDOWN_IOC_WATCH PINDOWN_IOC(13)
+
+/**
+ * struct pindown_ioc_unwatch - end a watch, and forget its change if it had one
+ * @size: sizeof(struct pindown_ioc_unwatch)
+ * @handle: from WATCH, which may now give it out again
+ *
+ *   ENOENT  no such watch
+ */
+struct pindown_ioc_unwatch {
+	__u32 size;
+	__u32 handle;
+};
+
+#define PINDOWN_IOC_UNWATCH PINDOWN_IOC(14)
+
+/**
+ * struct pindown_ioc_recheck - make a SUSPECT watch UNCHANGED, if it is
+ * @size: sizeof(struct pindown_ioc_recheck)
+ * @handle: from WATCH
+ *
+ * mprotect(), fork() and NUMA balancing leave the pages, but may take rights away.
+ *
+ *   ENOENT  no such watch
+ *   ESTALE  its pages have changed, or may be changing just now
+ *   EFAULT  a new registration might be refused, so the old key must not be used
+ *   EINTR   a fatal signal
+ */
+struct pindown_ioc_recheck {
+	__u32 size;
+	__u32 handle;
+};
+
+#define PINDOWN_IOC_RECHECK PINDOWN_IOC(15)
+
+/**
+ * struct pindown_ioc_next_change - hear, once, of a watch that became CHANGED
+ * @size: sizeof(struct pindown_ioc_next_change)
+ * @handle: output
+ * @cookie: output, from WATCH
+ *
+ *   EAGAIN  there is none
+ */
+struct pindown_ioc_next_change {
+	__u32 size;
+	__u32 handle;
+	__aligned_u64 cookie;
+};
+
+#define PINDOWN_IOC_NEXT_CHANGE PINDOWN_IOC(16)
 
 #endif

@@ -1,0 +1,318 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * A cache and its entries. The files are declared below from the bottom up: each
+ * calls only those before it, or an owner's operations.
+ *
+ * Lock order:
+ *   cache->attached_sem
+ *     the list of devices, or mmap_lock, or reaper.lock
+ *       pindown_charge_lock()
+ *         the shrinker's list_lru lock, or the watcher's lock
+ *
+ * The notifier and the shrinker take only the last two, which are spinlocks.
+ * "The lock" of a cache is that of its watcher.
+ */
+#ifndef PINDOWN_CACHE_H
+#define PINDOWN_CACHE_H
+
+#include "account.h"
+#include "compat.h"
+#include "lru.h"
+#include "uverbs.h"
+#include "watcher.h"
+
+enum pindown_state {
+	PINDOWN_PENDING,	/* an ioctl owns it */
+	PINDOWN_OFFERED,	/* user space is registering it */
+	PINDOWN_LIVE,		/* cached */
+	PINDOWN_UNKEPT,		/* over a limit: shared, but only while it is held */
+	PINDOWN_DEAD,		/* waits for its holders */
+	PINDOWN_QUEUED,		/* waits to be deregistered */
+	PINDOWN_RETIRED,	/* waits for user space to collect it */
+};
+
+/* What a cache has pinned on one NUMA node: the shrinker's view of it. */
+struct pindown_node_usage {
+	struct list_head link;		/* in the shrinker's list_lru */
+	struct pindown_cache *cache;
+	struct list_head entries;	/* a clock, under the cache's lock */
+	unsigned long nr_entries;
+	unsigned long bytes;		/* of those entries */
+
+	struct work_struct reclaim_work;
+	atomic_t nr_requests;		/* that the work has yet to finish */
+	unsigned long last_progress;	/* jiffies */
+	atomic_long_t wanted;		/* bytes that the shrinker has asked for */
+	atomic_long_t unpinning;	/* evicted for it, and still pinned */
+	atomic_long_t unpinned;		/* and not yet reported to reclaim */
+};
+
+/* Under its cache's lock, except while it is PENDING and for what never changes. */
+struct pindown_entry {
+	struct pindown_cache *cache;
+	struct pindown_range range;
+	u8 state;
+
+	struct pindown_span span;	/* in the watcher's index */
+	struct rb_node index;		/* in the cache's, while LIVE or UNKEPT */
+
+	u32 id;				/* of its slot */
+	struct pindown_slot *slot;
+	atomic64_t *word;		/* user space can write this */
+	union {				/* the owner's name for the MR */
+		struct pindown_mr mr;
+		u64 cookie;
+	};
+
+	struct pindown_charge charge;
+	struct list_head uncharge_link;	/* it is gone, but its bytes still count */
+	bool charged;			/* if not, it is never cached */
+
+	union {
+		struct pindown_lru_item lru;	/* LIVE */
+		struct list_head reap_link;	/* QUEUED or RETIRED */
+	};
+	struct pindown_node_usage *usage;
+	struct list_head usage_link;	/* LIVE */
+	int nid;
+
+	unsigned long last_used;	/* jiffies */
+	u32 hits;			/* as last read from the word */
+	bool used;			/* since a limit last passed it */
+	bool used_under_pressure;	/* since the shrinker did */
+};
+
+/* Who registers and deregisters: the kernel, or user space through libibverbs. */
+struct pindown_owner_ops {
+	/* Publish a pending entry, offer it or abandon it. Returns 0 or an errno. */
+	int (*register_entry)(struct pindown_entry *entry, struct pindown_ioc_acquire *cmd);
+	/* Returns whether the entry can be freed. May sleep. */
+	bool (*deregister_entry)(struct pindown_entry *entry);
+	/* Whether the pages are unpinned once that returns. */
+	bool unpins;
+};
+
+/* What user space sees of a cache. */
+struct pindown_table {
+	struct xarray pages;		/* by file offset */
+	struct pindown_header *header;
+	u32 backed;			/* the slots up to this have pages */
+};
+
+/* Finishes, where sleeping is safe, what an entry's death began under the lock. */
+struct pindown_reaper {
+	struct list_head to_uncharge;	/* these three are under the cache's lock */
+	struct list_head queued;
+	struct list_head retired;
+	struct mutex lock;		/* held while deregistering */
+	struct delayed_work work;
+};
+
+struct pindown_sweeper {
+	struct delayed_work work;
+	unsigned long compactions;	/* as the last sweep saw them */
+};
+
+/* What the process has asked for. Each field is read and written on its own. */
+struct pindown_settings {
+	u64 limit[PINDOWN_NR_UNITS];
+	u64 idle_ms;
+	u32 policy;
+};
+
+/* Who attached what. It never changes, and outlasts the process and the device. */
+struct pindown_identity {
+	u32 flags;			/* PINDOWN_ATTACH_* */
+	kuid_t uid;
+	struct user_namespace *user_ns;
+	struct pid *pid;
+	char comm[TASK_COMM_LEN];
+	const struct ib_device *device;	/* only compared */
+	char device_name[IB_DEVICE_NAME_MAX];
+	unsigned long device_entries;	/* the adapter's share of keys for caches */
+	u32 pd_number;
+};
+
+struct pindown_cache {
+	struct kref ref;
+	struct rcu_head rcu;
+	u32 id;
+	struct pindown_identity identity;
+	struct pindown_watcher *watcher;
+	const struct pindown_owner_ops *owner;
+
+	/* Held for reading by ioctls that need the PD, for writing to detach. */
+	struct rw_semaphore attached_sem;
+	bool attached;
+	struct pindown_pd pd;
+
+	struct pindown_table table;
+	struct pindown_accounts accounts;
+	struct pindown_settings settings;
+	struct pindown_reaper reaper;
+	struct pindown_sweeper sweeper;
+
+	/* Under the lock. */
+	struct xarray entries;		/* by slot */
+	struct rb_root index;
+	struct pindown_lru lru;
+	struct pindown_counters counters;
+	u32 policy;			/* the one in force */
+
+	struct pindown_node_usage *usage[];	/* by NUMA node */
+};
+
+static inline void pindown_lock(struct pindown_cache *cache)
+	__acquires(&cache->watcher->lock)
+{
+	spin_lock(&cache->watcher->lock);
+}
+
+static inline void pindown_unlock(struct pindown_cache *cache)
+	__releases(&cache->watcher->lock)
+{
+	spin_unlock(&cache->watcher->lock);
+}
+
+static inline bool pindown_is_mine(const struct pindown_cache *cache)
+{
+	return cache->watcher->notifier.mm == current->mm;
+}
+
+static inline u32 pindown_holders(u64 word)
+{
+	return word & PINDOWN_WORD_HOLDERS;
+}
+
+/* Whether an acquire can get it. */
+static inline bool pindown_is_indexed(const struct pindown_entry *entry)
+{
+	return entry->state == PINDOWN_LIVE || entry->state == PINDOWN_UNKEPT;
+}
+
+/* Whether it can have holders. */
+static inline bool pindown_is_published(const struct pindown_entry *entry)
+{
+	return pindown_is_indexed(entry) || entry->state == PINDOWN_DEAD;
+}
+
+/* cache.c */
+extern struct xarray pindown_caches;
+typedef void pindown_entry_fn(struct pindown_entry *entry, void *arg);
+struct pindown_cache *pindown_cache_get(struct xarray *caches, unsigned long *id,
+					unsigned long last);
+void pindown_cache_put(struct pindown_cache *cache);
+void pindown_for_each_entry(struct pindown_cache *cache, pindown_entry_fn *visit, void *arg);
+
+/* The body must put each cache. */
+#define pindown_for_each_cache(id, cache) \
+	for ((id) = 0; ((cache) = pindown_cache_get(&pindown_caches, &(id), ULONG_MAX)); (id)++)
+
+/* table.c */
+int pindown_table_init(struct pindown_table *table);
+int pindown_table_mmap(struct pindown_table *table, struct vm_area_struct *vma);
+int pindown_table_place(struct pindown_entry *entry);
+void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey);
+
+/* index.c */
+bool pindown_serves(const struct pindown_range *have, const struct pindown_range *want);
+void pindown_index_add(struct pindown_entry *entry);
+struct pindown_entry *pindown_index_find(struct pindown_cache *cache,
+					 const struct pindown_range *want);
+struct pindown_entry *pindown_index_before(struct pindown_cache *cache,
+					   const struct pindown_range *kind,
+					   unsigned long address);
+struct pindown_entry *pindown_index_inside(struct pindown_cache *cache,
+					   const struct pindown_range *range);
+
+/* charge.c */
+void pindown_charge_entry(struct pindown_entry *entry);
+void pindown_charge_pinned_pages(struct pindown_entry *entry);
+void pindown_uncharge_entry(struct pindown_entry *entry);
+void pindown_finish_uncharge(struct pindown_entry *entry);
+unsigned long pindown_finish_uncharges(struct pindown_cache *cache);
+
+/* entry.c */
+extern struct workqueue_struct *pindown_wq;
+extern struct kmem_cache *pindown_entry_slab;
+extern const struct pindown_span_ops pindown_entry_ops;
+struct pindown_entry *pindown_entry_new(struct pindown_cache *cache,
+					const struct pindown_range *range, u32 nr_slots);
+void pindown_entry_free(struct pindown_entry *entry);
+void pindown_link_entry(struct pindown_entry *entry);
+u64 pindown_note_use(struct pindown_entry *entry);
+void pindown_queue_dereg(struct pindown_entry *entry);
+bool pindown_queue_if_released(struct pindown_entry *entry);
+void pindown_kill(struct pindown_entry *entry, enum pindown_cause cause);
+void pindown_revoke(struct pindown_entry *entry);
+bool pindown_kill_idle(struct pindown_entry *entry, enum pindown_cause cause);
+
+/* reap.c */
+void pindown_reaper_init(struct pindown_reaper *reaper);
+void pindown_reap(struct pindown_cache *cache);
+void pindown_try_reap(struct pindown_cache *cache);
+
+/* evict.c */
+unsigned long pindown_evict_for_limit(struct pindown_cache *cache, bool for_ghost,
+				      unsigned long patience);
+unsigned long pindown_evict_for_pressure(struct pindown_node_usage *usage);
+
+/* limits.c */
+u64 pindown_largest_entry(const struct pindown_cache *cache);
+bool pindown_fit_limits(struct pindown_cache *cache, bool for_ghost);
+bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes, bool for_ghost);
+
+/* shrinker.c */
+int pindown_shrinker_init(void);
+void pindown_shrinker_exit(void);
+struct pindown_node_usage *pindown_usage_get(struct pindown_cache *cache, int nid);
+void pindown_usages_free(struct pindown_cache *cache);
+
+/* sweep.c */
+void pindown_sweeper_init(struct pindown_sweeper *sweeper);
+void pindown_sweep_later(struct pindown_cache *cache);
+
+/* miss.c */
+u32 pindown_access_under_policy(const struct pindown_cache *cache, u32 rights);
+unsigned int pindown_checks(const struct pindown_cache *cache, u32 access);
+int pindown_check_pending(struct pindown_entry *entry);
+struct pindown_entry *pindown_prepare(struct pindown_cache *cache,
+				      const struct pindown_range *range, u32 nr_slots);
+void pindown_abandon(struct pindown_entry *entry);
+void pindown_publish(struct pindown_entry *entry, u32 lkey, u32 rkey);
+
+/* owner_kernel.c */
+extern const struct pindown_owner_ops pindown_kernel_owner;
+
+/* owner_user.c */
+extern const struct pindown_owner_ops pindown_user_owner;
+int pindown_commit(struct pindown_cache *cache, const struct pindown_ioc_commit *cmd);
+int pindown_collect(struct pindown_cache *cache, u64 *cookie);
+
+/* acquire.c */
+int pindown_acquire(struct pindown_cache *cache, struct pindown_ioc_acquire *cmd);
+void pindown_undo_acquire(struct pindown_cache *cache, u32 slot);
+int pindown_reap_slot(struct pindown_cache *cache, u32 slot);
+
+/* control.c */
+extern unsigned int pindown_admin_policy;
+void pindown_apply_policy(struct pindown_cache *cache);
+int pindown_configure(struct pindown_cache *cache, const struct pindown_ioc_configure *cmd);
+int pindown_invalidate(struct pindown_cache *cache, struct pindown_ioc_invalidate *cmd);
+u32 pindown_flush(struct pindown_cache *cache, u64 min_length);
+
+/* attach.c */
+extern struct ib_client pindown_client;
+struct pindown_cache *pindown_attach(const struct pindown_ioc_attach *cmd);
+void pindown_detach(struct pindown_cache *cache);
+void pindown_close(struct pindown_cache *cache);
+void pindown_closed_counters(struct pindown_counters *counters);
+
+/* inspect.c */
+struct pindown_cache *pindown_find_visible(u32 id, bool next);
+void pindown_query(struct pindown_cache *cache, struct pindown_ioc_query *cmd);
+int pindown_list(struct pindown_cache *cache, struct pindown_ioc_list *cmd);
+void pindown_node_info(struct pindown_ioc_node *cmd);
+void pindown_fdinfo(struct pindown_cache *cache, struct seq_file *out);
+
+#endif

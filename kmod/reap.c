@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Deregistration. It takes page locks and driver locks, so it cannot run where entries die. */
+#include "cache.h"
+
+#define REAPS_PER_MISS 16
+
+static struct pindown_entry *take_queued(struct pindown_cache *cache)
+{
+	struct pindown_entry *entry;
+
+	pindown_lock(cache);
+	entry = list_first_entry_or_null(&cache->reaper.queued, struct pindown_entry, reap_link);
+	if (entry)
+		list_del(&entry->reap_link);
+	pindown_unlock(cache);
+	return entry;
+}
+
+static void reap_and_unlock(struct pindown_cache *cache, unsigned long most)
+{
+	/* If a driver allocates, the shrinker must not wait for this task. */
+	unsigned int saved = memalloc_nofs_save();
+	struct pindown_entry *entry;
+
+	while (most-- && (entry = take_queued(cache))) {
+		pindown_finish_uncharge(entry);
+		if (cache->owner->deregister_entry(entry))
+			pindown_entry_free(entry);
+		cond_resched();
+	}
+	memalloc_nofs_restore(saved);
+	mutex_unlock(&cache->reaper.lock);
+}
+
+/**
+ * pindown_reap() - deregister, or retire, all that was queued before the call
+ * @cache: the cache
+ *
+ * Context: Any task. Sleeps, also for whoever is reaping already.
+ */
+void pindown_reap(struct pindown_cache *cache)
+{
+	mutex_lock(&cache->reaper.lock);
+	reap_and_unlock(cache, ULONG_MAX);
+}
+
+/**
+ * pindown_try_reap() - save the worker its trouble, but neither wait for it nor take a backlog
+ * @cache: the cache
+ *
+ * Context: May sleep.
+ */
+void pindown_try_reap(struct pindown_cache *cache)
+{
+	if (!list_empty(&cache->reaper.queued) && mutex_trylock(&cache->reaper.lock))
+		reap_and_unlock(cache, REAPS_PER_MISS);
+}
+
+static void reap_work(struct work_struct *work)
+{
+	struct pindown_cache *cache = container_of(work, struct pindown_cache, reaper.work.work);
+
+	pindown_finish_uncharges(cache);
+	pindown_reap(cache);
+}
+
+/**
+ * pindown_reaper_init() - prepare a cache's reaper
+ * @reaper: part of the cache
+ */
+void pindown_reaper_init(struct pindown_reaper *reaper)
+{
+	INIT_LIST_HEAD(&reaper->to_uncharge);
+	INIT_LIST_HEAD(&reaper->queued);
+	INIT_LIST_HEAD(&reaper->retired);
+	mutex_init(&reaper->lock);
+	INIT_DELAYED_WORK(&reaper->work, reap_work);
+}

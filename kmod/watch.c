@@ -1,0 +1,315 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Watches: a span and a shared word, for callers that keep their own keys. */
+#include "compat.h"
+#include "pages.h"
+#include "params.h"
+#include "watch.h"
+
+struct pindown_watch {
+	struct pindown_span span;
+	struct pindown_monitor *monitor;
+	struct list_head change_link;
+	u32 *state;			/* user space can only read this */
+	u64 cookie;
+	u32 handle;
+	unsigned int check;		/* PINDOWN_CHECK_* */
+};
+
+#define to_watch(member) container_of(member, struct pindown_watch, span)
+
+static void set_state(struct pindown_watch *watch, enum pindown_watch_state state)
+{
+	/* Seen before the mapping changes. Pairs with user space's acquiring load. */
+	smp_store_mb(*watch->state, state);
+}
+
+static void watch_lost(struct pindown_span *span, enum pindown_cause cause)
+{
+	struct pindown_watch *watch = to_watch(span);
+
+	set_state(watch, PINDOWN_WATCH_CHANGED);
+	list_add_tail(&watch->change_link, &watch->monitor->changes);
+	wake_up_interruptible_poll(&watch->monitor->wait, EPOLLIN | EPOLLRDNORM);
+}
+
+static void watch_suspicion_changed(struct pindown_span *span)
+{
+	set_state(to_watch(span), pindown_span_suspect(span) ? PINDOWN_WATCH_SUSPECT :
+							       PINDOWN_WATCH_UNCHANGED);
+}
+
+static const struct pindown_span_ops watch_ops = {
+	.lost = watch_lost,
+	.suspicion_changed = watch_suspicion_changed,
+};
+
+/* Show a watch that has its handle reserved, so that storing it allocates nothing. */
+static int start_watch(struct pindown_watch *watch)
+{
+	struct pindown_monitor *monitor = watch->monitor;
+	struct pindown_watcher *watcher = monitor->watcher;
+	int err = -ENOSPC;
+
+	spin_lock(&watcher->lock);
+	if (watcher->nr_watches < pindown_admin_limit(PINDOWN_PROCESS, PINDOWN_ENTRIES)) {
+		watcher->nr_watches++;
+		xa_store(&monitor->watches, watch->handle, watch, GFP_NOWAIT);
+		if (pindown_span_watch(watcher, &watch->span))
+			watch_suspicion_changed(&watch->span);
+		else
+			watch_lost(&watch->span, PINDOWN_CAUSE_CHANGE);
+		err = 0;
+	}
+	spin_unlock(&watcher->lock);
+	return err;
+}
+
+static int check_and_start(struct pindown_watch *watch)
+{
+	int err;
+
+	watch->state = pindown_pages_at(&watch->monitor->states,
+					watch->handle * sizeof(*watch->state), NULL);
+	if (!watch->state)
+		return -ENOMEM;
+	if (mmap_read_lock_killable(current->mm))
+		return -EINTR;
+	err = pindown_check_mappings(watch->span.node.start, watch->span.node.last + 1,
+				     watch->check) ?: start_watch(watch);
+	mmap_read_unlock(current->mm);
+	return err;
+}
+
+/**
+ * pindown_watch_add() - PINDOWN_IOC_WATCH
+ * @monitor: of the current address space
+ * @cmd: the argument
+ *
+ * Context: May sleep. Takes the mmap lock.
+ */
+int pindown_watch_add(struct pindown_monitor *monitor, struct pindown_ioc_watch *cmd)
+{
+	struct pindown_watch *watch;
+	u64 end;
+	int err;
+
+	if (cmd->reserved || !cmd->length || check_add_overflow(cmd->start, cmd->length, &end) ||
+	    PAGE_ALIGN(end) < end)
+		return -EINVAL;
+
+	watch = kzalloc(sizeof(*watch), GFP_KERNEL_ACCOUNT);
+	if (!watch)
+		return -ENOMEM;
+	pindown_span_init(&watch->span, &watch_ops, cmd->start, end);
+	INIT_LIST_HEAD(&watch->change_link);
+	watch->monitor = monitor;
+	watch->cookie = cmd->cookie;
+	watch->check = PINDOWN_CHECK_HUGETLB |
+		       (ib_access_writable(cmd->access) ? PINDOWN_CHECK_WRITE : 0);
+
+	err = xa_alloc(&monitor->watches, &watch->handle, NULL,
+		       XA_LIMIT(1, PINDOWN_MAX_WATCHES - 1), GFP_KERNEL_ACCOUNT);
+	if (err)
+		goto free;
+	/* Once it has started, another thread can remove it. */
+	cmd->handle = watch->handle;
+	err = check_and_start(watch);
+	if (!err)
+		return 0;
+	xa_erase(&monitor->watches, watch->handle);
+free:
+	kfree(watch);
+	return err == -EBUSY ? -ENOSPC : err;
+}
+
+/**
+ * pindown_watch_remove() - PINDOWN_IOC_UNWATCH
+ * @monitor: the monitor
+ * @handle: as user space gave it
+ *
+ * Context: Takes the watcher's lock.
+ */
+int pindown_watch_remove(struct pindown_monitor *monitor, u32 handle)
+{
+	struct pindown_watcher *watcher = monitor->watcher;
+	struct pindown_watch *watch;
+
+	spin_lock(&watcher->lock);
+	watch = xa_load(&monitor->watches, handle);
+	if (watch) {
+		pindown_span_unwatch(watcher, &watch->span);
+		set_state(watch, PINDOWN_WATCH_CHANGED);
+		list_del(&watch->change_link);
+		xa_erase(&monitor->watches, handle);
+		watcher->nr_watches--;
+	}
+	spin_unlock(&watcher->lock);
+	kfree(watch);
+	return watch ? 0 : -ENOENT;
+}
+
+/* What must be checked of a watch, which can go as soon as the lock is dropped. */
+struct subject {
+	unsigned long start, end, check;
+};
+
+static struct subject subject_of(const struct pindown_watch *watch)
+{
+	if (!watch)
+		return (struct subject){};
+	return (struct subject){ watch->span.node.start, watch->span.node.last + 1, watch->check };
+}
+
+/**
+ * pindown_watch_recheck() - PINDOWN_IOC_RECHECK
+ * @monitor: of the current address space
+ * @handle: as user space gave it
+ *
+ * Context: May sleep. Takes the mmap lock.
+ */
+int pindown_watch_recheck(struct pindown_monitor *monitor, u32 handle)
+{
+	struct pindown_watcher *watcher = monitor->watcher;
+	struct subject checked, now;
+	struct pindown_watch *watch;
+	int err;
+
+	if (mmap_read_lock_killable(current->mm))
+		return -EINTR;
+	spin_lock(&watcher->lock);
+	checked = subject_of(xa_load(&monitor->watches, handle));
+	spin_unlock(&watcher->lock);
+
+	err = pindown_check_mappings(checked.start, checked.end,
+				     checked.check | PINDOWN_CHECK_FINAL);
+
+	spin_lock(&watcher->lock);
+	watch = xa_load(&monitor->watches, handle);
+	now = subject_of(watch);
+	if (!watch || memcmp(&checked, &now, sizeof(now)))
+		err = -ENOENT;
+	else if (!watch->span.watched || !list_empty(&watch->span.split_link))
+		err = -ESTALE;
+	else if (!err)
+		pindown_span_confirm(&watch->span);
+	spin_unlock(&watcher->lock);
+	mmap_read_unlock(current->mm);
+	return err;
+}
+
+/**
+ * pindown_next_change() - PINDOWN_IOC_NEXT_CHANGE
+ * @monitor: the monitor
+ * @cmd: the argument
+ *
+ * Context: Takes the watcher's lock.
+ */
+int pindown_next_change(struct pindown_monitor *monitor,
+			struct pindown_ioc_next_change *cmd)
+{
+	struct pindown_watch *watch;
+
+	spin_lock(&monitor->watcher->lock);
+	watch = list_first_entry_or_null(&monitor->changes, struct pindown_watch, change_link);
+	if (watch) {
+		list_del_init(&watch->change_link);
+		cmd->handle = watch->handle;
+		cmd->cookie = watch->cookie;
+	}
+	spin_unlock(&monitor->watcher->lock);
+	return watch ? 0 : -EAGAIN;
+}
+
+/**
+ * pindown_monitor_poll() - readable while a change waits
+ * @monitor: the monitor
+ * @file: its file
+ * @table: of poll()
+ */
+__poll_t pindown_monitor_poll(struct pindown_monitor *monitor, struct file *file,
+			      poll_table *table)
+{
+	poll_wait(file, &monitor->wait, table);
+	return list_empty(&monitor->changes) ? 0 : EPOLLIN | EPOLLRDNORM;
+}
+
+/* fork() copies no page table here, so a child faults, and gets zeroes: CHANGED. */
+static vm_fault_t states_fault(struct vm_fault *fault)
+{
+	struct pindown_monitor *monitor = fault->vma->vm_private_data;
+
+	if (fault->vma->vm_mm == monitor->watcher->notifier.mm)
+		return pindown_pages_fault(&monitor->states, fault);
+	fault->page = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
+	return fault->page ? 0 : VM_FAULT_OOM;
+}
+
+static const struct vm_operations_struct states_ops = {
+	.fault = states_fault,
+};
+
+/**
+ * pindown_monitor_mmap() - map a part of the states
+ * @monitor: which the mapping keeps, through its file
+ * @vma: the new mapping
+ */
+int pindown_monitor_mmap(struct pindown_monitor *monitor, struct vm_area_struct *vma)
+{
+	if (!(vma->vm_flags & VM_SHARED) ||
+	    vma->vm_pgoff + vma_pages(vma) > PHYS_PFN(PINDOWN_MAX_WATCHES * sizeof(u32)))
+		return -EINVAL;
+	if (vma->vm_flags & VM_WRITE)
+		return -EACCES;
+
+	vm_flags_mod(vma, VM_DONTEXPAND | VM_DONTDUMP, VM_MAYWRITE);
+	vma->vm_private_data = monitor;
+	vma->vm_ops = &states_ops;
+	return 0;
+}
+
+/**
+ * pindown_monitor_new() - a monitor of the current address space
+ *
+ * Context: As pindown_watcher_get().
+ * Return: the monitor, or an ERR_PTR().
+ */
+struct pindown_monitor *pindown_monitor_new(void)
+{
+	struct pindown_watcher *watcher = pindown_watcher_get();
+	struct pindown_monitor *monitor;
+
+	if (IS_ERR(watcher))
+		return ERR_CAST(watcher);
+	monitor = kzalloc(sizeof(*monitor), GFP_KERNEL_ACCOUNT);
+	if (!monitor) {
+		pindown_watcher_put(watcher);
+		return ERR_PTR(-ENOMEM);
+	}
+	monitor->watcher = watcher;
+	xa_init_flags(&monitor->states, XA_FLAGS_ACCOUNT);
+	xa_init_flags(&monitor->watches, XA_FLAGS_ALLOC1 | XA_FLAGS_ACCOUNT);
+	init_waitqueue_head(&monitor->wait);
+	INIT_LIST_HEAD(&monitor->changes);
+	return monitor;
+}
+
+/**
+ * pindown_monitor_free() - end a monitor and its watches
+ * @monitor: which has no user and no mapping left
+ *
+ * Context: Any task. May sleep.
+ */
+void pindown_monitor_free(struct pindown_monitor *monitor)
+{
+	struct pindown_watch *watch;
+	unsigned long handle;
+
+	xa_for_each(&monitor->watches, handle, watch) {
+		pindown_watch_remove(monitor, handle);
+		cond_resched();
+	}
+	xa_destroy(&monitor->watches);
+	pindown_pages_free(&monitor->states);
+	pindown_watcher_put(monitor->watcher);
+	kfree(monitor);
+}
