@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Fails each allocation and each user copy of a cache's whole life in turn. */
+/* Fails each allocation and each user copy in the life of a cache and of a monitor in turn. */
 #include <fcntl.h>
 
 #include "kselftest_harness.h"
@@ -126,13 +126,13 @@ static void __must_ioctl(FIXTURE_DATA(fail_nth) * self, unsigned long request, v
 #define must_ioctl(self, request, argument, if_done) \
 	__must_ioctl(self, request, argument, sizeof(*(argument)), if_done)
 
-static void *must_map(FIXTURE_DATA(fail_nth) * self, int prot, off_t offset)
+static void *must_map(FIXTURE_DATA(fail_nth) * self, size_t size, int prot, off_t offset)
 {
 	int fd = self->cache.fd;
-	void *table = with_faults(self, mmap(NULL, TABLE_SIZE, prot, MAP_SHARED, fd, offset));
+	void *table = with_faults(self, mmap(NULL, size, prot, MAP_SHARED, fd, offset));
 
 	if (table == MAP_FAILED)
-		table = mmap(NULL, TABLE_SIZE, prot, MAP_SHARED, fd, offset);
+		table = mmap(NULL, size, prot, MAP_SHARED, fd, offset);
 	require(table != MAP_FAILED);
 	return table;
 }
@@ -178,7 +178,7 @@ static void inspect_and_configure(FIXTURE_DATA(fail_nth) * self)
 	must_ioctl(self, PINDOWN_IOC_CONFIGURE, &configure, 0);
 }
 
-/* Every ioctl at least once. */
+/* Every ioctl of a cache at least once. */
 static void open_use_and_close_cache(FIXTURE_DATA(fail_nth) * self)
 {
 	struct pindown_ioc_invalidate invalidate = {
@@ -196,8 +196,8 @@ static void open_use_and_close_cache(FIXTURE_DATA(fail_nth) * self)
 	if (cache->fd < 0)
 		return;
 	must_ioctl(self, PINDOWN_IOC_ATTACH, &attach, EISCONN);
-	cache->slots = must_map(self, PROT_READ, PINDOWN_MMAP_SLOTS);
-	cache->words = must_map(self, PROT_READ | PROT_WRITE, PINDOWN_MMAP_WORDS);
+	cache->slots = must_map(self, TABLE_SIZE, PROT_READ, PINDOWN_MMAP_SLOTS);
+	cache->words = must_map(self, TABLE_SIZE, PROT_READ | PROT_WRITE, PINDOWN_MMAP_WORDS);
 
 	/* A miss, a merge, and a hit that checks protections again. */
 	drop_hold(self, must_acquire(self, 0, 2 * PAGE));
@@ -224,6 +224,41 @@ static void open_use_and_close_cache(FIXTURE_DATA(fail_nth) * self)
 	with_faults(self, close(cache->fd));
 }
 
+/* The monitor borrows the cache's place for its descriptor. */
+static void open_use_and_close_monitor(FIXTURE_DATA(fail_nth) * self)
+{
+	struct pindown_ioc_watch watch = { .start = (uintptr_t)self->buffer, .length = PAGE };
+	struct pindown_ioc_next_change change = {};
+	struct pindown_ioc_monitor request = {};
+	struct pindown_ioc_recheck recheck = {};
+	struct pindown_ioc_unwatch unwatch = {};
+	struct monitor monitor;
+
+	monitor.fd = with_faults(self, open("/dev/pindown", O_RDWR));
+	if (monitor.fd < 0)
+		return;
+	self->cache.fd = monitor.fd;
+	must_ioctl(self, PINDOWN_IOC_MONITOR, &request, 0);
+	monitor.states = must_map(self, STATES_SIZE, PROT_READ, 0);
+	must_ioctl(self, PINDOWN_IOC_WATCH, &watch, 0);
+	/* A WATCH that failed has left no handle taken. */
+	require(watch.handle == 1);
+	recheck.handle = watch.handle;
+	must_ioctl(self, PINDOWN_IOC_RECHECK, &recheck, 0);
+	require(watch_state(&monitor, watch.handle) == PINDOWN_WATCH_UNCHANGED);
+
+	replace_pages(self->buffer, PAGE);
+	require(watch_state(&monitor, watch.handle) == PINDOWN_WATCH_CHANGED);
+	must_ioctl(self, PINDOWN_IOC_NEXT_CHANGE, &change, EAGAIN);
+	unwatch.handle = watch.handle;
+	must_ioctl(self, PINDOWN_IOC_UNWATCH, &unwatch, 0);
+
+	/* This one is left for close(). */
+	must_ioctl(self, PINDOWN_IOC_WATCH, &watch, 0);
+	munmap(monitor.states, STATES_SIZE);
+	with_faults(self, close(monitor.fd));
+}
+
 TEST_F(fail_nth, every_fault_is_survived_and_leaks_nothing)
 {
 	size_t pinned = pinned_bytes(getpid()), mrs = count_mrs();
@@ -237,6 +272,7 @@ TEST_F(fail_nth, every_fault_is_survived_and_leaks_nothing)
 		self->buffer = map_buffer(BUFFER_SIZE);
 		memset(self->buffer, 1, BUFFER_SIZE);
 		open_use_and_close_cache(self);
+		open_use_and_close_monitor(self);
 		unmap_buffer(self->buffer, BUFFER_SIZE);
 		ASSERT_EQ(pinned, pinned_bytes(getpid()))
 			TH_LOG("fault %u", self->nth);

@@ -16,7 +16,8 @@
 #define ARENA_PAGES	16
 #define ARENA_SIZE	(ARENA_PAGES * PAGE)
 #define NR_THREADS	3
-#define NR_STEPS	500
+#define NR_STEPS	700
+#define NR_HANDLES	16
 #define MAX_IOCTLS	(_IOC_NRMASK + 1)
 
 /* Shared with the test's process. */
@@ -29,6 +30,7 @@ struct tally {
 /* One for each thread. */
 struct fuzzer {
 	struct cache cache;
+	struct monitor monitor;
 	struct pindown_ioc_attach attach;
 	char *arena;		/* the memory that is registered and remapped */
 	char *block;		/* an argument, with room for a size that claims more */
@@ -91,6 +93,17 @@ static uint32_t some_id(struct fuzzer *f)
 	return one_of(f, 0, f->cache.id, f->victim_id, below(f, 64));
 }
 
+/* For the ioctls that only a cache's own process may call: mostly the fuzzer's. */
+static uint32_t own_id(struct fuzzer *f)
+{
+	return below(f, 8) ? one_of(f, 0, f->cache.id) : f->victim_id;
+}
+
+static int some_monitor(struct fuzzer *f)
+{
+	return below(f, 8) ? f->monitor.fd : f->cache.fd;
+}
+
 static uint64_t some_limit(struct fuzzer *f)
 {
 	return below(f, 3) ? PINDOWN_UNLIMITED : below(f, 8) * (1 + below(f, PAGE));
@@ -106,7 +119,7 @@ static uint64_t wild_value(struct fuzzer *f)
 /* Inputs come first in an argument, so the fields further on are left alone. */
 static void corrupt_block(struct fuzzer *f, uint32_t size)
 {
-	uint32_t nr_fields = size < 40 ? size / 4 : 10;
+	uint32_t nr_fields = size < 48 ? size / 4 : 12;
 	uint64_t value;
 
 	while (!below(f, 4)) {
@@ -120,6 +133,7 @@ static bool __fuzz_ioctl(struct fuzzer *f, int fd, unsigned long request, void *
 			 uint32_t size)
 {
 	unsigned int *counts;
+	uint32_t sent_size;
 	char *sent;
 	int err;
 
@@ -138,7 +152,10 @@ static bool __fuzz_ioctl(struct fuzzer *f, int fd, unsigned long request, void *
 	counts = err ? f->tally->rejected : f->tally->accepted;
 	__atomic_add_fetch(&counts[_IOC_NR(request)], 1, __ATOMIC_RELAXED);
 
-	memcpy(argument, f->block, size);
+	/* The kernel took the fields beyond a shortened size, such as an id, as zero. */
+	memcpy(&sent_size, f->block, sizeof(sent_size));
+	memset(argument, 0, size);
+	memcpy(argument, f->block, sent_size < size ? sent_size : size);
 	return !err && sent == f->block;
 }
 
@@ -169,8 +186,11 @@ static void fuzz_attach(struct fuzzer *f)
 
 static void fuzz_detach(struct fuzzer *f)
 {
-	struct pindown_ioc_detach detach = {};
+	struct pindown_ioc_detach detach = { .id = f->victim_id };
 
+	if (fuzz_ioctl(f, PINDOWN_IOC_DETACH, &detach))
+		note_id(f, detach.id);
+	detach = (struct pindown_ioc_detach){ .id = one_of(f, 0, f->cache.id) };
 	fuzz_ioctl(f, PINDOWN_IOC_DETACH, &detach);
 }
 
@@ -181,6 +201,7 @@ static void commit_slot(struct fuzzer *f, uint32_t slot)
 		.lkey = below(f, 9),
 		.rkey = below(f, 9),
 		.cookie = below(f, 9),
+		.id = own_id(f),
 	};
 
 	fuzz_ioctl(f, PINDOWN_IOC_COMMIT, &commit);
@@ -193,11 +214,16 @@ static void fuzz_acquire(struct fuzzer *f)
 		.start = some_address(f),
 		.length = some_length(f),
 		.access = one_of(f, 0, LOCAL_ACCESS, REMOTE_ACCESS),
+		.id = own_id(f),
+		.mapped_slots = one_of(f, 0, 0, below(f, 32)),
 	};
 
 	acquire.iova = acquire.start + (below(f, 4) ? 0 : PAGE * wild_value(f));
-	/* Some entries stay held, or pending. */
-	if (!fuzz_ioctl(f, PINDOWN_IOC_ACQUIRE, &acquire) || !below(f, 4))
+	if (!fuzz_ioctl(f, PINDOWN_IOC_ACQUIRE, &acquire))
+		return;
+	note_id(f, acquire.id);
+	/* Some entries stay held, or pending. A corrupted id can name another thread's cache. */
+	if (!below(f, 4) || (acquire.id && acquire.id != f->cache.id))
 		return;
 	if (acquire.flags & PINDOWN_ACQUIRE_PENDING)
 		commit_slot(f, acquire.slot);
@@ -212,14 +238,14 @@ static void fuzz_commit(struct fuzzer *f)
 
 static void fuzz_collect(struct fuzzer *f)
 {
-	struct pindown_ioc_collect collect = {};
+	struct pindown_ioc_collect collect = { .id = own_id(f) };
 
 	fuzz_ioctl(f, PINDOWN_IOC_COLLECT, &collect);
 }
 
 static void fuzz_reap(struct fuzzer *f)
 {
-	struct pindown_ioc_reap reap = { .slot = some_slot(f) };
+	struct pindown_ioc_reap reap = { .slot = some_slot(f), .id = own_id(f) };
 
 	/* Only a slot that was held until now has a chance: the worker takes the others. */
 	if (reap.slot && reap.slot < nr_slots(f))
@@ -235,9 +261,11 @@ static void fuzz_invalidate(struct fuzzer *f)
 		.start = some_address(f),
 		.length = some_length(f),
 		.key = below(f, 9),
+		.id = own_id(f),
 	};
 
-	fuzz_ioctl(f, PINDOWN_IOC_INVALIDATE, &invalidate);
+	if (fuzz_ioctl(f, PINDOWN_IOC_INVALIDATE, &invalidate))
+		note_id(f, invalidate.id);
 }
 
 static void fuzz_configure(struct fuzzer *f)
@@ -247,9 +275,11 @@ static void fuzz_configure(struct fuzzer *f)
 		.max_bytes = some_limit(f),
 		.max_entries = some_limit(f),
 		.idle_ms = some_limit(f),
+		.id = own_id(f),
 	};
 
-	fuzz_ioctl(f, PINDOWN_IOC_CONFIGURE, &configure);
+	if (fuzz_ioctl(f, PINDOWN_IOC_CONFIGURE, &configure))
+		note_id(f, configure.id);
 }
 
 static void fuzz_flush(struct fuzzer *f)
@@ -290,6 +320,52 @@ static void fuzz_node(struct fuzzer *f)
 	fuzz_ioctl(f, PINDOWN_IOC_NODE, &node);
 }
 
+static void fuzz_monitor(struct fuzzer *f)
+{
+	struct pindown_ioc_watch watch = { .start = some_address(f), .length = some_length(f) };
+	struct pindown_ioc_monitor monitor = {};
+	int fd = open_pindown();
+
+	fuzz_ioctl_on(f, below(f, 4) ? fd : some_monitor(f), PINDOWN_IOC_MONITOR, &monitor);
+	/* This watch ends by close(), while other threads change its pages. */
+	fuzz_ioctl_on(f, fd, PINDOWN_IOC_WATCH, &watch);
+	close(fd);
+}
+
+static void fuzz_watch(struct fuzzer *f)
+{
+	struct pindown_ioc_watch watch = {
+		.access = one_of(f, 0, LOCAL_ACCESS, REMOTE_ACCESS),
+		.start = some_address(f),
+		.length = some_length(f),
+		.cookie = next_random(f),
+	};
+
+	if (fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_WATCH, &watch))
+		require(watch_state(&f->monitor, watch.handle) <= PINDOWN_WATCH_SUSPECT);
+}
+
+static void fuzz_unwatch(struct fuzzer *f)
+{
+	struct pindown_ioc_unwatch unwatch = { .handle = below(f, NR_HANDLES) };
+
+	fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_UNWATCH, &unwatch);
+}
+
+static void fuzz_recheck(struct fuzzer *f)
+{
+	struct pindown_ioc_recheck recheck = { .handle = below(f, NR_HANDLES) };
+
+	fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_RECHECK, &recheck);
+}
+
+static void fuzz_next_change(struct fuzzer *f)
+{
+	struct pindown_ioc_next_change change = {};
+
+	fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_NEXT_CHANGE, &change);
+}
+
 #define MAX_WEIGHT 8
 
 static const struct {
@@ -309,6 +385,11 @@ static const struct {
 	[_IOC_NR(PINDOWN_IOC_QUERY)] = { fuzz_query, 1 },
 	[_IOC_NR(PINDOWN_IOC_LIST)] = { fuzz_list, 1 },
 	[_IOC_NR(PINDOWN_IOC_NODE)] = { fuzz_node, 1 },
+	[_IOC_NR(PINDOWN_IOC_MONITOR)] = { fuzz_monitor, 1 },
+	[_IOC_NR(PINDOWN_IOC_WATCH)] = { fuzz_watch, 3 },
+	[_IOC_NR(PINDOWN_IOC_UNWATCH)] = { fuzz_unwatch, 2 },
+	[_IOC_NR(PINDOWN_IOC_RECHECK)] = { fuzz_recheck, 2 },
+	[_IOC_NR(PINDOWN_IOC_NEXT_CHANGE)] = { fuzz_next_change, 1 },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))
@@ -391,6 +472,7 @@ static void fuzz_one_cache(struct fuzzer *model, struct ibv_pd *pd, unsigned lon
 
 	model->arena = map_buffer(ARENA_SIZE);
 	model->cache = cache_open(pd, round % 2 ? PINDOWN_ATTACH_TRACK : 0);
+	model->monitor = monitor_open();
 	for (i = 0; i < NR_THREADS; i++) {
 		fuzzers[i] = *model;
 		fuzzers[i].random_state = next_random(model);
@@ -400,6 +482,7 @@ static void fuzz_one_cache(struct fuzzer *model, struct ibv_pd *pd, unsigned lon
 	for (i = 0; i < NR_THREADS; i++)
 		require(!pthread_join(threads[i], NULL));
 	cache_close(&model->cache);
+	monitor_close(&model->monitor);
 	unmap_buffer(model->arena, ARENA_SIZE);
 }
 

@@ -315,47 +315,35 @@ bool is_iwarp(const struct ibv_pd *pd)
 	return pd->context->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
-/* Returns true to end the walk. */
-typedef bool (*attribute_fn)(int type, const void *payload, void *arg);
+typedef void (*attribute_fn)(int type, const void *payload, void *arg);
 
-static bool walk_attributes(struct rtattr *attr, int left, attribute_fn visit, void *arg)
+static void walk_attributes(struct rtattr *attr, int left, attribute_fn visit, void *arg)
 {
-	bool done = false;
-
-	for (; !done && RTA_OK(attr, left); attr = RTA_NEXT(attr, left)) {
+	for (; RTA_OK(attr, left); attr = RTA_NEXT(attr, left)) {
 		int type = attr->rta_type & NLA_TYPE_MASK;
 
-		if (type == RDMA_NLDEV_ATTR_RES_PD || type == RDMA_NLDEV_ATTR_RES_PD_ENTRY ||
-		    type == RDMA_NLDEV_ATTR_RES_SUMMARY ||
+		if (type == RDMA_NLDEV_ATTR_RES_SUMMARY ||
 		    type == RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY)
-			done = walk_attributes(RTA_DATA(attr), RTA_PAYLOAD(attr), visit, arg);
+			walk_attributes(RTA_DATA(attr), RTA_PAYLOAD(attr), visit, arg);
 		else
-			done = visit(type, RTA_DATA(attr), arg);
+			visit(type, RTA_DATA(attr), arg);
 	}
-	return done;
 }
 
-/* Returns whether @visit ended the walk of an RDMA netlink dump. */
-static bool walk_dump(int command, uint32_t device_index, attribute_fn visit, void *arg)
+/* Visits the attributes of an RDMA netlink dump. */
+static void walk_dump(int command, attribute_fn visit, void *arg)
 {
-	struct {
-		struct nlmsghdr header;
-		struct rtattr attr;
-		uint32_t device_index;
-	} request = {
-		.header.nlmsg_len = sizeof(request),
-		.header.nlmsg_type = RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command),
-		.header.nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP,
-		.attr = { RTA_LENGTH(sizeof(device_index)), RDMA_NLDEV_ATTR_DEV_INDEX },
-		.device_index = device_index,
+	struct nlmsghdr request = {
+		.nlmsg_len = sizeof(request),
+		.nlmsg_type = RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command),
+		.nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP,
 	};
 	/* No part of a dump is larger than this, whatever the page size. */
 	struct nlmsghdr buffer[8192 / sizeof(struct nlmsghdr)], *message = buffer;
 	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA), left = 0;
-	bool done = false;
 
 	require(send(fd, &request, sizeof(request), 0) == sizeof(request));
-	for (; !done; message = NLMSG_NEXT(message, left)) {
+	for (;; message = NLMSG_NEXT(message, left)) {
 		if (left <= 0) {
 			message = buffer;
 			left = recv(fd, buffer, sizeof(buffer), 0);
@@ -363,10 +351,9 @@ static bool walk_dump(int command, uint32_t device_index, attribute_fn visit, vo
 		require(left > 0 && message->nlmsg_type != NLMSG_ERROR);
 		if (message->nlmsg_type == NLMSG_DONE)
 			break;
-		done = walk_attributes(NLMSG_DATA(message), NLMSG_PAYLOAD(message, 0), visit, arg);
+		walk_attributes(NLMSG_DATA(message), NLMSG_PAYLOAD(message, 0), visit, arg);
 	}
 	close(fd);
-	return done;
 }
 
 struct mr_count {
@@ -374,7 +361,7 @@ struct mr_count {
 	size_t total;
 };
 
-static bool add_mrs(int type, const void *payload, void *arg)
+static void add_mrs(int type, const void *payload, void *arg)
 {
 	struct mr_count *count = arg;
 	uint64_t number;
@@ -385,7 +372,6 @@ static bool add_mrs(int type, const void *payload, void *arg)
 		memcpy(&number, payload, sizeof(number));
 		count->total += number;
 	}
-	return false;
 }
 
 /* On all devices. */
@@ -393,7 +379,7 @@ size_t count_mrs(void)
 {
 	struct mr_count count = {};
 
-	walk_dump(RDMA_NLDEV_CMD_RES_GET, 0, add_mrs, &count);
+	walk_dump(RDMA_NLDEV_CMD_RES_GET, add_mrs, &count);
 	return count.total;
 }
 
@@ -415,43 +401,16 @@ int open_pindown(void)
 	return fd;
 }
 
-static bool try_pd_number(int type, const void *payload, void *arg)
-{
-	struct pindown_ioc_attach *request = arg, trial;
-	struct pindown_ioc_detach detach = {};
-	int fd, err;
-
-	if (type != RDMA_NLDEV_ATTR_RES_PDN)
-		return false;
-	memcpy(&request->pd_number, payload, sizeof(request->pd_number));
-	trial = *request;
-	trial.flags |= PINDOWN_ATTACH_TRACK;
-	fd = open_pindown();
-	err = pindown_ioctl(fd, PINDOWN_IOC_ATTACH, &trial);
-	require(!err || err == ENOENT);
-	pindown_ioctl(fd, PINDOWN_IOC_DETACH, &detach);
-	close(fd);
-	return !err;
-}
-
 /* Trusts peers, or iWARP devices would be refused. */
 struct pindown_ioc_attach attach_request(struct ibv_pd *pd)
 {
-	struct pindown_ioc_attach request = {
+	return (struct pindown_ioc_attach){
 		.version = PINDOWN_ABI_VERSION,
 		.flags = PINDOWN_ATTACH_TRUST_PEERS,
 		.uverbs_fd = pd->context->cmd_fd,
 		.device_index = ibv_get_device_index(pd->context->device),
 		.pd_handle = pd->handle,
 	};
-
-	/*
-	 * Verbs does not tell a PD's number, so try those of the device. A dump
-	 * resumes by position, and can miss one while another PD is freed.
-	 */
-	require(eventually(walk_dump(RDMA_NLDEV_CMD_RES_PD_GET, request.device_index,
-				     try_pd_number, &request)));
-	return request;
 }
 
 struct pindown_ioc_acquire acquire_request(const void *start, size_t length, uint32_t access)
@@ -529,4 +488,48 @@ uint64_t cache_word(const struct cache *cache, uint32_t slot)
 bool is_dead(const struct cache *cache, uint32_t slot)
 {
 	return cache_word(cache, slot) & PINDOWN_WORD_DEAD;
+}
+
+struct monitor monitor_open(void)
+{
+	struct monitor monitor = { .fd = open_pindown() };
+	struct pindown_ioc_monitor request = {};
+
+	require(!pindown_ioctl(monitor.fd, PINDOWN_IOC_MONITOR, &request));
+	monitor.states = mmap(NULL, STATES_SIZE, PROT_READ, MAP_SHARED, monitor.fd, 0);
+	require(monitor.states != MAP_FAILED);
+	return monitor;
+}
+
+void monitor_close(const struct monitor *monitor)
+{
+	munmap(monitor->states, STATES_SIZE);
+	close(monitor->fd);
+}
+
+int monitor_watch(const struct monitor *monitor, const void *start, size_t length,
+		  uint32_t access, uint32_t *handle)
+{
+	struct pindown_ioc_watch request = {
+		.access = access,
+		.start = (uintptr_t)start,
+		.length = length,
+		.cookie = (uintptr_t)start,
+	};
+	int err = pindown_ioctl(monitor->fd, PINDOWN_IOC_WATCH, &request);
+
+	*handle = request.handle;
+	return err;
+}
+
+int monitor_unwatch(const struct monitor *monitor, uint32_t handle)
+{
+	struct pindown_ioc_unwatch request = { .handle = handle };
+
+	return pindown_ioctl(monitor->fd, PINDOWN_IOC_UNWATCH, &request);
+}
+
+uint32_t watch_state(const struct monitor *monitor, uint32_t handle)
+{
+	return __atomic_load_n(&monitor->states[handle], __ATOMIC_ACQUIRE);
 }

@@ -21,6 +21,7 @@
 #define MiB		(1UL << 20)
 #define PAGE		((size_t)getpagesize())
 #define TABLE_SIZE	(PINDOWN_MAX_SLOTS * sizeof(struct pindown_slot))
+#define STATES_SIZE	(PINDOWN_MAX_WATCHES * sizeof(uint32_t))
 #define LOCAL_ACCESS	IBV_ACCESS_LOCAL_WRITE
 #define REMOTE_ACCESS	(LOCAL_ACCESS | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 #define NOBODY		65534
@@ -116,6 +117,19 @@ int cache_detach(const struct cache *cache);
 struct pindown_ioc_query cache_query(const struct cache *cache);
 uint64_t cache_word(const struct cache *cache, uint32_t slot);
 bool is_dead(const struct cache *cache, uint32_t slot);
+
+struct monitor {
+	int fd;
+	uint32_t *states;
+};
+
+struct monitor monitor_open(void);
+void monitor_close(const struct monitor *monitor);
+/* The watch's cookie is @start. */
+int monitor_watch(const struct monitor *monitor, const void *start, size_t length,
+		  uint32_t access, uint32_t *handle);
+int monitor_unwatch(const struct monitor *monitor, uint32_t handle);
+uint32_t watch_state(const struct monitor *monitor, uint32_t handle);
 
 /* Two connected queue pairs on one PD, which move a page at a time. */
 struct loopback {

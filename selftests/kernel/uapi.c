@@ -12,21 +12,27 @@
 /* An argument's second word is its flags, a reserved field, a slot or an id. */
 static const struct ioctl_case {
 	unsigned long request;
+	uint32_t released_size;
 	uint32_t size;
 	int bad_second_word;	/* the errno, on an attached descriptor */
 } ioctls[] = {
-	{ PINDOWN_IOC_ATTACH, sizeof(struct pindown_ioc_attach), EISCONN },
-	{ PINDOWN_IOC_DETACH, sizeof(struct pindown_ioc_detach), EINVAL },
-	{ PINDOWN_IOC_ACQUIRE, sizeof(struct pindown_ioc_acquire), EINVAL },
-	{ PINDOWN_IOC_COMMIT, sizeof(struct pindown_ioc_commit), ENOENT },
-	{ PINDOWN_IOC_COLLECT, sizeof(struct pindown_ioc_collect), EINVAL },
-	{ PINDOWN_IOC_REAP, sizeof(struct pindown_ioc_reap), ENOENT },
-	{ PINDOWN_IOC_INVALIDATE, sizeof(struct pindown_ioc_invalidate), EINVAL },
-	{ PINDOWN_IOC_CONFIGURE, sizeof(struct pindown_ioc_configure), EINVAL },
-	{ PINDOWN_IOC_FLUSH, sizeof(struct pindown_ioc_flush), EINVAL },
-	{ PINDOWN_IOC_QUERY, sizeof(struct pindown_ioc_query), EINVAL },
-	{ PINDOWN_IOC_LIST, sizeof(struct pindown_ioc_list), ESRCH },
-	{ PINDOWN_IOC_NODE, sizeof(struct pindown_ioc_node), 0 },
+	{ PINDOWN_IOC_ATTACH, 32, sizeof(struct pindown_ioc_attach), EISCONN },
+	{ PINDOWN_IOC_DETACH, 8, sizeof(struct pindown_ioc_detach), EINVAL },
+	{ PINDOWN_IOC_ACQUIRE, 40, sizeof(struct pindown_ioc_acquire), EINVAL },
+	{ PINDOWN_IOC_COMMIT, 24, sizeof(struct pindown_ioc_commit), ENOENT },
+	{ PINDOWN_IOC_COLLECT, 16, sizeof(struct pindown_ioc_collect), EINVAL },
+	{ PINDOWN_IOC_REAP, 8, sizeof(struct pindown_ioc_reap), ENOENT },
+	{ PINDOWN_IOC_INVALIDATE, 32, sizeof(struct pindown_ioc_invalidate), EINVAL },
+	{ PINDOWN_IOC_CONFIGURE, 32, sizeof(struct pindown_ioc_configure), EINVAL },
+	{ PINDOWN_IOC_FLUSH, 24, sizeof(struct pindown_ioc_flush), EINVAL },
+	{ PINDOWN_IOC_QUERY, 344, sizeof(struct pindown_ioc_query), EINVAL },
+	{ PINDOWN_IOC_LIST, 24, sizeof(struct pindown_ioc_list), ESRCH },
+	{ PINDOWN_IOC_NODE, 280, sizeof(struct pindown_ioc_node), 0 },
+	{ PINDOWN_IOC_MONITOR, 8, sizeof(struct pindown_ioc_monitor), EINVAL },
+	{ PINDOWN_IOC_WATCH, 40, sizeof(struct pindown_ioc_watch), ENOTCONN },
+	{ PINDOWN_IOC_UNWATCH, 8, sizeof(struct pindown_ioc_unwatch), ENOTCONN },
+	{ PINDOWN_IOC_RECHECK, 8, sizeof(struct pindown_ioc_recheck), ENOTCONN },
+	{ PINDOWN_IOC_NEXT_CHANGE, 16, sizeof(struct pindown_ioc_next_change), ENOTCONN },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))
@@ -151,7 +157,7 @@ TEST_F(uapi, every_ioctl_checks_its_size)
 	int fd = self->cache.fd;
 
 	for (each = ioctls; each < ioctls + NR_IOCTLS; each++) {
-		uint32_t argument[256] = { each->size - 1 };
+		uint32_t argument[256] = { each->released_size - 1 };
 
 		EXPECT_EQ(EINVAL, ioctl_errno(fd, each->request, argument))
 			TH_LOG("ioctl %#lx", each->request);
@@ -168,6 +174,79 @@ TEST_F(uapi, every_ioctl_checks_its_size)
 	EXPECT_EQ(0, ioctl_errno(fd, PINDOWN_IOC_NODE, newer));
 	EXPECT_EQ(ENOTTY, ioctl_errno(fd, PINDOWN_IOC(NR_IOCTLS), newer));
 	EXPECT_EQ(ENOTTY, ioctl_errno(fd, _IOWR(PINDOWN_IOC_TYPE, 2, int), newer));
+}
+
+/* Passes only the released part of @argument, and puts a guard page right behind it. */
+static int call_as_released(int fd, unsigned long request, void *argument)
+{
+	uint32_t size = ioctls[_IOC_NR(request)].released_size;
+	char *page = map_buffer(PAGE), *copy = page + PAGE - size;
+	int err;
+
+	memcpy(copy, argument, size);
+	memcpy(copy, &size, sizeof(size));
+	err = ioctl_errno(fd, request, copy);
+	memcpy(argument, copy, size);
+	unmap_buffer(page, PAGE);
+	return err;
+}
+
+TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
+{
+	struct pindown_ioc_invalidate invalidate = {
+		.start = (uintptr_t)self->buffer,
+		.length = PAGE,
+	};
+	struct pindown_ioc_configure configure = { .policy = PINDOWN_POLICY_EXACT };
+	struct pindown_ioc_acquire request = acquire_request(self->buffer, PAGE, 0);
+	struct pindown_ioc_attach attach = attach_request(self->pd);
+	struct pindown_ioc_commit commit = { .cookie = 42 };
+	struct pindown_ioc_collect collect = {};
+	struct pindown_ioc_detach detach = {};
+	struct pindown_ioc_flush flush = {};
+	struct pindown_ioc_query query = {};
+	struct pindown_ioc_list list = {};
+	struct pindown_ioc_node node = {};
+	struct pindown_ioc_reap reap = {};
+	int fd = open_pindown();
+
+	attach.flags |= PINDOWN_ATTACH_TRACK;
+	ASSERT_EQ(0, call_as_released(fd, PINDOWN_IOC_ATTACH, &attach));
+	ASSERT_EQ(0, call_as_released(fd, PINDOWN_IOC_ACQUIRE, &request));
+	commit.slot = request.slot;
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_COMMIT, &commit));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_QUERY, &query));
+	EXPECT_EQ(attach.id, query.id);
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_LIST, &list));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_NODE, &node));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_FLUSH, &flush));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_INVALIDATE, &invalidate));
+	EXPECT_EQ(1, invalidate.count);
+	reap.slot = request.slot;
+	EXPECT_EQ(ENOENT, call_as_released(fd, PINDOWN_IOC_REAP, &reap));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_CONFIGURE, &configure));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_DETACH, &detach));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_COLLECT, &collect));
+	EXPECT_EQ(42, collect.cookie);
+}
+
+TEST_F(uapi, every_ioctl_of_a_monitor_works_within_its_released_size)
+{
+	struct pindown_ioc_watch watch = { .start = (uintptr_t)self->buffer, .length = PAGE };
+	struct pindown_ioc_next_change change = {};
+	struct pindown_ioc_monitor monitor = {};
+	struct pindown_ioc_recheck recheck = {};
+	struct pindown_ioc_unwatch unwatch = {};
+	int fd = open_pindown();
+
+	ASSERT_EQ(0, call_as_released(fd, PINDOWN_IOC_MONITOR, &monitor));
+	ASSERT_EQ(0, call_as_released(fd, PINDOWN_IOC_WATCH, &watch));
+	recheck.handle = watch.handle;
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_RECHECK, &recheck));
+	replace_pages(self->buffer, PAGE);
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_NEXT_CHANGE, &change));
+	unwatch.handle = change.handle;
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_UNWATCH, &unwatch));
 }
 
 TEST_F(uapi, unknown_flags_and_slots_are_refused)
@@ -221,9 +300,38 @@ TEST_F(uapi, attach_needs_the_descriptor_that_owns_the_pd)
 	EXPECT_EQ(ENOTSOCK, try_attach_with(good, uverbs_fd, self->pd->context->async_fd));
 	EXPECT_EQ(ENODEV, try_attach_with(good, device_index, 9999));
 	EXPECT_EQ(ENOENT, try_attach_with(good, pd_handle, 9999));
-	EXPECT_EQ(ENOENT, try_attach_with(good, uverbs_fd, open_pd(NULL)->context->cmd_fd));
-	EXPECT_EQ(ENOENT,
-		  in_child(try_attach_with(good, uverbs_fd, open_pd(NULL)->context->cmd_fd)));
+	EXPECT_EQ(ENOENT, try_attach_with(good, pd_handle, self->loop.cq->handle));
+	EXPECT_EQ(ENOENT, try_attach_with(good, pd_handle, self->loop.mr->handle));
+	EXPECT_EQ(ENOENT, try_attach_with(good, uverbs_fd,
+					  ibv_open_device(self->pd->context->device)->cmd_fd));
+	EXPECT_EQ(0, try_attach_with(good, pd_number, UINT32_MAX));
+}
+
+TEST_F(uapi, attach_refuses_a_pd_of_another_device)
+{
+	struct pindown_ioc_attach ours = attach_request(self->pd), theirs;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+
+	if (!in_guest())
+		SKIP(return, "adds an RDMA device: needs pindown_guest");
+	if (system("command -v ip >/dev/null && command -v rdma >/dev/null"))
+		SKIP(return, "needs ip and rdma, from iproute2");
+	if (system("ip link add other0 up type dummy"))
+		SKIP(return, "needs CONFIG_DUMMY");
+	ASSERT_EQ(0, system(is_iwarp(self->pd) ? "rdma link add other type siw netdev other0" :
+						 "rdma link add other type rxe netdev other0"));
+	pd = open_pd("other");
+	context = pd->context;
+	theirs = attach_request(pd);
+
+	EXPECT_EQ(0, try_attach(theirs));
+	EXPECT_EQ(ENOENT, try_attach_with(theirs, device_index, ours.device_index));
+	EXPECT_EQ(ENOENT, try_attach_with(ours, device_index, theirs.device_index));
+
+	EXPECT_EQ(0, ibv_dealloc_pd(pd));
+	EXPECT_EQ(0, ibv_close_device(context));
+	EXPECT_EQ(0, system("rdma link delete other && ip link delete other0"));
 }
 
 static bool log_names_driver(int kmsg, const char *driver)
@@ -276,13 +384,146 @@ TEST_F(uapi, a_descriptor_serves_only_its_own_attached_process)
 	EXPECT_EQ(EPERM, in_child(acquire_buffer(self)));
 }
 
-TEST_F(uapi, the_table_maps_only_whole_and_shared_with_read_only_slots)
+/* Takes a TRACK cache through the ioctls that only its own process may call. */
+static void call_each_by_id(int fd, uint32_t id, char *buffer, int expected)
+{
+	struct pindown_ioc_invalidate invalidate = {
+		.start = (uintptr_t)buffer,
+		.length = PAGE,
+		.id = id,
+	};
+	struct pindown_ioc_configure configure = { .policy = PINDOWN_POLICY_EXACT, .id = id };
+	struct pindown_ioc_acquire request = acquire_request(buffer, PAGE, 0);
+	struct pindown_ioc_commit commit = { .cookie = 1, .id = id };
+	struct pindown_ioc_collect collect = { .id = id };
+	struct pindown_ioc_detach detach = { .id = id };
+	struct pindown_ioc_reap reap = { .id = id };
+
+	request.id = id;
+	require(pindown_ioctl(fd, PINDOWN_IOC_ACQUIRE, &request) == expected);
+	commit.slot = request.slot;
+	require(pindown_ioctl(fd, PINDOWN_IOC_COMMIT, &commit) == expected);
+	require(pindown_ioctl(fd, PINDOWN_IOC_INVALIDATE, &invalidate) == expected);
+	require(pindown_ioctl(fd, PINDOWN_IOC_REAP, &reap) == (expected ?: ENOENT));
+	require(pindown_ioctl(fd, PINDOWN_IOC_CONFIGURE, &configure) == expected);
+	require(pindown_ioctl(fd, PINDOWN_IOC_DETACH, &detach) == expected);
+	require(pindown_ioctl(fd, PINDOWN_IOC_COLLECT, &collect) == expected);
+}
+
+TEST_F(uapi, an_id_names_a_cache_on_any_descriptor_of_its_process)
+{
+	int fds[] = { open_pindown(), self->cache.fd, monitor_open().fd }, i;
+
+	for (i = 0; i < sizeof(fds) / sizeof(*fds); i++) {
+		struct cache cache = cache_open(self->pd, PINDOWN_ATTACH_TRACK);
+
+		EXPECT_EQ(0, in_child((call_each_by_id(fds[i], cache.id, self->buffer, ESRCH), 0)));
+		call_each_by_id(fds[i], cache.id, self->buffer, 0);
+		EXPECT_EQ(1, cache_query(&cache).counters.misses);
+		cache_close(&cache);
+		call_each_by_id(fds[i], cache.id, self->buffer, ESRCH);
+	}
+	EXPECT_EQ(0, cache_query(&self->cache).counters.misses);
+}
+
+TEST_F(uapi, a_cache_lives_on_through_its_mapping)
+{
+	struct pindown_ioc_acquire request = acquire_request(self->buffer, PAGE, REMOTE_ACCESS);
+	struct cache cache = cache_open(self->pd, 0);
+	struct pindown_ioc_query query = { .id = cache.id };
+	int fd = open_pindown();
+
+	close(cache.fd);
+	request.id = cache.id;
+	ASSERT_EQ(0, pindown_ioctl(fd, PINDOWN_IOC_ACQUIRE, &request));
+	EXPECT_TRUE(key_moves_data(&self->loop, RKEY, cache.slots[request.slot].rkey, self->buffer,
+				   PAGE));
+	ASSERT_EQ(0, munmap(cache.slots, TABLE_SIZE));
+	EXPECT_FALSE(is_dead(&cache, request.slot));
+	replace_pages(self->buffer, PAGE);
+	EXPECT_TRUE(is_dead(&cache, request.slot));
+
+	ASSERT_EQ(0, munmap(cache.words, TABLE_SIZE));
+	EXPECT_TRUE(eventually(pindown_ioctl(fd, PINDOWN_IOC_QUERY, &query) == ESRCH));
+	EXPECT_EQ(0, newly_pinned(self));
+}
+
+/* Each @index is another exact range. */
+static int acquire_below(FIXTURE_DATA(uapi) * self, size_t index, uint32_t mapped_slots)
+{
+	struct pindown_ioc_acquire request = acquire_request(self->buffer + index, 1, REMOTE_ACCESS);
+	int err;
+
+	request.mapped_slots = mapped_slots;
+	err = pindown_ioctl(self->cache.fd, PINDOWN_IOC_ACQUIRE, &request);
+	self->slot = request.slot;
+	return err;
+}
+
+TEST_F(uapi, a_table_that_is_mapped_in_part_fills_up_and_grows)
+{
+	uint32_t i, per_page = PAGE / sizeof(struct pindown_slot);
+	struct pindown_slot *slots;
+	struct pindown_word *words;
+
+	slots = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, self->cache.fd, PINDOWN_MMAP_SLOTS);
+	words = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, self->cache.fd,
+		     PINDOWN_MMAP_WORDS);
+	ASSERT_TRUE(slots != MAP_FAILED && words != MAP_FAILED);
+	EXPECT_EQ(EINVAL, acquire_below(self, 0, PINDOWN_MAX_SLOTS + 1));
+	EXPECT_EQ(ENOSPC, acquire_below(self, 0, 1));
+	for (i = 1; i < per_page; i++) {
+		ASSERT_EQ(0, acquire_below(self, i, per_page));
+		ASSERT_GT(per_page, self->slot);
+	}
+	EXPECT_EQ(ENOSPC, acquire_below(self, per_page, per_page));
+	EXPECT_EQ(0, acquire_below(self, 1, per_page));
+
+	slots = mremap(slots, PAGE, 2 * PAGE, MREMAP_MAYMOVE);
+	words = mremap(words, PAGE, 2 * PAGE, MREMAP_MAYMOVE);
+	ASSERT_TRUE(slots != MAP_FAILED && words != MAP_FAILED);
+	ASSERT_EQ(0, acquire_below(self, per_page, 2 * per_page));
+	EXPECT_EQ(per_page, self->slot);
+	EXPECT_EQ((uintptr_t)self->buffer + per_page, slots[per_page].start);
+	words[per_page].value -= PINDOWN_WORD_HOLDER;
+	EXPECT_EQ(per_page - 1, cache_query(&self->cache).held_entries);
+}
+
+TEST_F(uapi, no_mremap_makes_a_slot_writable)
+{
+	size_t both_arrays = PINDOWN_MMAP_WORDS + TABLE_SIZE;
+	int fd = self->cache.fd, zero = open("/dev/zero", O_RDONLY);
+	char *grown, *copy;
+
+	grown = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, PINDOWN_MMAP_SLOTS);
+	ASSERT_NE(MAP_FAILED, grown);
+	/* An old size of zero makes a second mapping. */
+	copy = mremap(grown, 0, PAGE, MREMAP_MAYMOVE);
+	ASSERT_NE(MAP_FAILED, copy);
+	grown = mremap(grown, PAGE, both_arrays, MREMAP_MAYMOVE);
+	ASSERT_NE(MAP_FAILED, grown);
+
+	EXPECT_EQ(-1, mprotect(copy, PAGE, PROT_READ | PROT_WRITE));
+	EXPECT_EQ(-1, mprotect(grown, PAGE, PROT_READ | PROT_WRITE));
+	EXPECT_EQ(-1, mprotect(grown + PAGE, PAGE, PROT_READ | PROT_WRITE));
+	EXPECT_EQ(-1, read(zero, grown, 1));
+
+	/* The words are writable, but nothing lies behind them. */
+	grown = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, PINDOWN_MMAP_WORDS);
+	ASSERT_NE(MAP_FAILED, grown);
+	grown = mremap(grown, PAGE, both_arrays, MREMAP_MAYMOVE);
+	ASSERT_NE(MAP_FAILED, grown);
+	EXPECT_EQ(-1, read(zero, grown + TABLE_SIZE, 1));
+	EXPECT_EQ(-1, read(zero, grown + PINDOWN_MMAP_WORDS, 1));
+}
+
+TEST_F(uapi, the_table_maps_only_from_its_start_and_shared_with_read_only_slots)
 {
 	int fd = self->cache.fd;
 
 	EXPECT_EQ(EACCES, mmap_errno(fd, TABLE_SIZE, PROT_WRITE, MAP_SHARED, PINDOWN_MMAP_SLOTS));
 	EXPECT_EQ(EINVAL, mmap_errno(fd, TABLE_SIZE, PROT_READ, MAP_PRIVATE, PINDOWN_MMAP_SLOTS));
-	EXPECT_EQ(EINVAL, mmap_errno(fd, PAGE, PROT_READ, MAP_SHARED, PINDOWN_MMAP_WORDS));
+	EXPECT_EQ(EINVAL, mmap_errno(fd, 2 * TABLE_SIZE, PROT_READ, MAP_SHARED, PINDOWN_MMAP_WORDS));
 	EXPECT_EQ(EINVAL, mmap_errno(fd, TABLE_SIZE, PROT_READ, MAP_SHARED, PAGE));
 	EXPECT_EQ(-1, mprotect(self->cache.slots, PAGE, PROT_WRITE));
 }
@@ -316,6 +557,27 @@ TEST_F(uapi, fdinfo_tells_the_idle_bytes)
 	cache_release(&self->cache, self->slot);
 	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", self->cache.fd);
 	EXPECT_EQ(BUFFER_SIZE, read_number(path, "pindown-idle-bytes:\t"));
+}
+
+static bool fdinfo_shows(int fd, uint32_t id)
+{
+	char path[64], line[64];
+
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
+	snprintf(line, sizeof(line), "pindown-id:\t%u", id);
+	return has_line(path, line);
+}
+
+TEST_F(uapi, fdinfo_of_a_plain_descriptor_shows_the_caches_of_its_process)
+{
+	struct cache second = cache_open(self->pd, 0);
+	int plain = open_pindown();
+
+	close(second.fd);
+	EXPECT_TRUE(fdinfo_shows(plain, self->cache.id));
+	EXPECT_TRUE(fdinfo_shows(plain, second.id));
+	EXPECT_FALSE(fdinfo_shows(self->cache.fd, second.id));
+	EXPECT_EQ(0, in_child(fdinfo_shows(open_pindown(), second.id)));
 }
 
 TEST_F(uapi, tracepoints_tell_what_happened)
