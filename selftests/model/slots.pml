@@ -2,20 +2,9 @@
 /*
  * The slot protocol, under sequential consistency. Two threads compete for one slot on behalf of
  * two buffers, so the slot is reused. A hit goes for the slot whatever is in it, as it may when its
- * guess is out of date. An atomic block is one atomic operation, or a section under cache->lock
- * that touches the word at most once.
- *
- * Each NO_* macro removes one safeguard, and must make an assertion fail.
+ * guess is out of date. watcher.pml has the address space, and the conventions.
  */
-mtype = { FREE, PENDING, LIVE, DEAD, DOOMED };
-
-/* The address space. Only buffer 0 changes. */
-byte page[2];		/* which page is mapped */
-byte oldest[2];		/* any page before this one is known to be gone */
-bool writable = true;	/* of buffer 0 */
-bool forbidden;		/* an mprotect to read-only has returned */
-bool invalidating;	/* between range_start and range_end */
-bool in_doubt;		/* and it may be a split or a discard; any other holds the mmap lock */
+mtype = { FREE, PENDING, LIVE, UNKEPT, DEAD, QUEUED };
 
 /* The word and the slot. A key stands for the buffer and the page that its MR pinned. */
 byte holders;
@@ -25,27 +14,43 @@ byte key_page;
 
 /* The kernel's entry. */
 mtype state = FREE;
-bit entry_buffer;
-bool collided, registered;
+bool registered;
 
-#define ALLOWED(buffer) (buffer == 1 || writable)
-#ifdef NO_DOUBT
-#define MAY_RECHECK (!invalidating || in_doubt)
+#define INDEXED (state == LIVE || state == UNKEPT)
+#ifdef NO_UNKEPT_KILL
+#define KILLABLE (state == LIVE)
 #else
-#define MAY_RECHECK (!invalidating)
+#define KILLABLE INDEXED
+#endif
+/* An unkept entry's word is dead, so only the kernel knows of its suspicion. */
+#ifdef NO_UNKEPT_RECHECK
+#define MUST_RECHECK (state == LIVE && SUSPECT)
+#else
+#define MUST_RECHECK SUSPECT
 #endif
 
-inline doom_if_released() {
+inline queue_if_released() {
 	if
-	:: state == DEAD && holders == 0 -> state = DOOMED
+	:: (state == DEAD || state == UNKEPT) && holders == 0 ->
+		watched = false; splitting = false; state = QUEUED
 	:: else
 	fi
 }
 
-inline bury() {
+inline kill() {
 	dead = true;
 	state = DEAD;
-	doom_if_released()
+	queue_if_released()
+}
+
+/* A pending entry learns of both when it is published. */
+#define LOST if :: KILLABLE -> kill() :: else fi
+#define SUSPICION_CHANGED recheck = (state == LIVE -> SUSPECT : recheck)
+#include "watcher.pml"
+
+inline free_entry() {
+	span_unwatch();
+	reprotected = false; registered = false; span_buffer = 0; state = FREE
 }
 
 inline release() {
@@ -54,7 +59,7 @@ inline release() {
 	last = last && holders == 0;
 	atomic {
 		if
-		:: last -> doom_if_released()	/* REAP, perhaps on a slot that was reused since */
+		:: last -> queue_if_released()	/* REAP, perhaps on a slot that was reused since */
 		:: else
 		fi;
 		last = false
@@ -64,7 +69,7 @@ inline release() {
 proctype thread(byte rounds) {
 	bit want;
 	byte floor, pinned;
-	bool last, must_fail;
+	bool last, must_fail, retried;
 
 next:	atomic {
 		if
@@ -98,31 +103,52 @@ next:	atomic {
 
 ioctl:	atomic {
 		if
-		:: state == LIVE && entry_buffer == want && !recheck -> holders++; goto use
-		:: state == LIVE && entry_buffer == want && recheck && MAY_RECHECK && ALLOWED(want) ->
-			recheck = false; holders++; goto use
-		:: state == FREE -> state = PENDING; entry_buffer = want
+		:: INDEXED && span_buffer == want && !MUST_RECHECK -> holders++; goto use
+		:: INDEXED && span_buffer == want && MUST_RECHECK &&
+		   !protecting && ALLOWED(want) && MAY_CONFIRM ->
+			reprotected = false; SUSPICION_CHANGED; holders++; goto use
+		:: state == FREE -> state = PENDING; span_buffer = want; span_watch()
 		:: else -> goto next		/* refused, or served by another slot */
 		fi
 	}
-	atomic { !invalidating -> collided = false }	/* mmu_interval_read_begin() */
-	atomic {
+pin:	atomic {
+		!protecting;			/* the mmap lock */
 		if
 		:: ALLOWED(want) -> pinned = page[want]; registered = true
-		:: else -> state = FREE; goto next
+		:: else -> free_entry(); pinned = 0; retried = false; goto next
+		fi
+	}
+	/* If an event has overtaken the registration, and has ended, the kernel may try again. */
+	atomic {
+		if
+		:: !watched && !clearing && !retried ->
+			span_watch();
+#ifndef NO_REREGISTRATION
+			registered = false; retried = true; goto pin
+#endif
+		:: retried = false
 		fi
 	}
 	slot_buffer = want;
 	atomic { key_buffer = want; key_page = pinned; pinned = 0 }
 	atomic {
-#ifdef NO_RACE_RETRY
-		collided = false;
+#ifdef NO_RACE_CHECK
+		watched = true;
 #endif
 #ifdef NO_ADDITION
 		holders = 0;
 #endif
-		holders++; recheck = false; dead = collided;
-		state = (collided -> DEAD : LIVE)
+		if
+		:: watched -> state = LIVE
+		:: watched -> state = UNKEPT	/* a limit keeps it out */
+		:: else -> state = DEAD
+		fi;
+		holders++; dead = state != LIVE;
+#ifdef NO_FLAG_AT_BIRTH
+		recheck = false
+#else
+		recheck = SUSPECT
+#endif
 	}
 
 use:	assert(registered && key_buffer == want && key_page >= floor && !must_fail);
@@ -131,56 +157,20 @@ use:	assert(registered && key_buffer == want && key_page >= floor && !must_fail)
 done:
 }
 
-inline notify(protection) {
-	invalidating = true;
-#ifndef NO_INVALIDATION
-	if
-	:: entry_buffer == 0 && state == PENDING -> collided = true
-	:: entry_buffer == 0 && state == LIVE && protection -> recheck = true
-	:: entry_buffer == 0 && state == LIVE && !protection -> bury()
-	:: else
-	fi
-#endif
-}
-
-active proctype address_space() {
-end:	do
-	:: atomic { page[0] < 2 -> notify(false) }
-		page[0]++;
-		atomic { invalidating = false; oldest[0] = page[0] }
-	:: atomic { writable -> notify(true) }
-		writable = false;
-		atomic { invalidating = false; forbidden = true }
-	:: atomic { page[0] < 2 -> notify(true); in_doubt = true }
-		/* A thread may fault a new page in, and fill it, before the event ends. */
-		atomic { if :: page[0]++; oldest[0] = page[0] :: skip fi }
-		atomic {
-#ifndef NO_COMPARISON
-			if
-			:: state == LIVE && entry_buffer == 0 && key_page != page[0] -> bury()
-			:: else
-			fi;
-#endif
-			invalidating = false; in_doubt = false
-		}
-	:: atomic { !invalidating && state == LIVE && entry_buffer == 0 -> recheck = true }
-	od
-}
-
 active proctype worker() {
 end:	do
 	:: state == LIVE && holders == 0 ->	/* evict: look, then compare and swap */
 		atomic {
 			if
 #ifdef NO_EVICTION_CAS
-			:: state == LIVE -> dead = true; state = DOOMED
+			:: state == LIVE -> span_unwatch(); dead = true; state = QUEUED
 #else
-			:: state == LIVE && holders == 0 -> bury()
+			:: state == LIVE && holders == 0 -> span_unwatch(); kill()
 #endif
 			:: else
 			fi
 		}
-	:: atomic { state == DOOMED -> registered = false; state = FREE }
+	:: atomic { state == QUEUED -> free_entry() }
 	od
 }
 
@@ -188,5 +178,5 @@ init {
 	atomic { run thread(1); run thread(3) }
 	_nr_pr == 3;
 	/* With no holder left, nothing still waits for one. */
-	assert(holders == 0 && state != DEAD && state != PENDING)
+	assert(holders == 0 && state != DEAD && state != UNKEPT && state != PENDING)
 }
