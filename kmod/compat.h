@@ -55,6 +55,13 @@ static inline bool pindown_is_ionic(const struct ib_device *device)
 #define PINS_SURVIVE_WRITE_PROTECTION false
 #endif
 
+/* Linux 5.10 marks a charged page in its map count, so such a page cannot be mapped. */
+#ifdef HAVE_KMEMCG_PAGE_TYPE
+#define GFP_MAPPABLE GFP_KERNEL
+#else
+#define GFP_MAPPABLE GFP_KERNEL_ACCOUNT
+#endif
+
 #ifdef HAVE_EXEC_STATE
 #include <linux/sched/exec_state.h>
 #endif

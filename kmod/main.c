@@ -439,8 +439,7 @@ static void __exit pindown_exit(void)
 {
 	misc_deregister(&pindown_device);
 	ib_unregister_client(&pindown_client);
-	/* Watchers are freed after a grace period, by this module's code. */
-	mmu_notifier_synchronize();
+	pindown_watchers_wait();
 	pindown_shrinker_exit();
 	destroy_workqueue(pindown_wq);
 	kmem_cache_destroy(pindown_entry_slab);

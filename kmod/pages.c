@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Memory that is shared with user space, and grows a page at a time. */
+#include "compat.h"
 #include "pages.h"
 
 /**
@@ -17,7 +18,7 @@ void *pindown_pages_at(struct xarray *pages, unsigned long offset,
 	struct page *first, *page = xa_load(pages, offset >> PAGE_SHIFT);
 
 	if (!page) {
-		page = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
+		page = alloc_page(GFP_MAPPABLE | __GFP_ZERO);
 		if (!page)
 			return NULL;
 		if (init)
@@ -35,11 +36,12 @@ void *pindown_pages_at(struct xarray *pages, unsigned long offset,
 /**
  * pindown_pages_fault() - map a page that exists already
  * @pages: by file offset
+ * @index: of the page
  * @fault: the fault
  */
-vm_fault_t pindown_pages_fault(struct xarray *pages, struct vm_fault *fault)
+vm_fault_t pindown_pages_fault(struct xarray *pages, pgoff_t index, struct vm_fault *fault)
 {
-	fault->page = xa_load(pages, fault->pgoff);
+	fault->page = xa_load(pages, index);
 	if (!fault->page)
 		return VM_FAULT_SIGBUS;
 	get_page(fault->page);

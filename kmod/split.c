@@ -79,8 +79,9 @@ bool pindown_split_note(struct pindown_split *split, struct pindown_span *span,
 	split->event = event;
 
 	count = pages_in_block(span, event, &address);
-	if (count > MAX_NOTED_PAGES - split->nr_pages)
+	if (count > MAX_NOTED_PAGES - split->nr_tried)
 		return false;
+	split->nr_tried += count;
 	span->first_noted = split->nr_pages;
 	pages = split->pages + split->nr_pages;
 	found = max(get_user_pages_fast_only(address, count, GUP_FLAGS, pages), 0);
@@ -132,4 +133,5 @@ void pindown_split_put_pages(struct pindown_split *split)
 {
 	release_pages(split->pages, split->nr_pages);
 	split->nr_pages = 0;
+	split->nr_tried = 0;
 }

@@ -112,7 +112,7 @@ void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey)
 
 static vm_fault_t table_fault(struct vm_fault *fault)
 {
-	return pindown_pages_fault(fault->vma->vm_private_data, fault);
+	return pindown_pages_fault(fault->vma->vm_private_data, fault->pgoff, fault);
 }
 
 static const struct vm_operations_struct table_ops = {

@@ -5,6 +5,9 @@
 #include "params.h"
 #include "watch.h"
 
+#define STATES_BYTES (PINDOWN_MAX_WATCHES * sizeof(u32))
+#define ZEROES STATES_BYTES	/* the offset of a page that stays empty */
+
 struct pindown_watch {
 	struct pindown_span span;
 	struct pindown_monitor *monitor;
@@ -28,8 +31,17 @@ static void watch_lost(struct pindown_span *span, enum pindown_cause cause)
 	struct pindown_watch *watch = to_watch(span);
 
 	set_state(watch, PINDOWN_WATCH_CHANGED);
+	if (list_empty(&watch->monitor->changes))
+		queue_work(system_dfl_wq, &watch->monitor->wake_work);
 	list_add_tail(&watch->change_link, &watch->monitor->changes);
-	wake_up_interruptible_poll(&watch->monitor->wait, EPOLLIN | EPOLLRDNORM);
+}
+
+/* User space decides how many wait, so they are not woken under the watcher's lock. */
+static void wake_pollers(struct work_struct *work)
+{
+	struct pindown_monitor *monitor = container_of(work, struct pindown_monitor, wake_work);
+
+	wake_up_interruptible_poll(&monitor->wait, EPOLLIN | EPOLLRDNORM);
 }
 
 static void watch_suspicion_changed(struct pindown_span *span)
@@ -229,19 +241,22 @@ int pindown_next_change(struct pindown_monitor *monitor,
 __poll_t pindown_monitor_poll(struct pindown_monitor *monitor, struct file *file,
 			      poll_table *table)
 {
+	bool empty;
+
 	poll_wait(file, &monitor->wait, table);
-	return list_empty(&monitor->changes) ? 0 : EPOLLIN | EPOLLRDNORM;
+	spin_lock(&monitor->watcher->lock);
+	empty = list_empty(&monitor->changes);
+	spin_unlock(&monitor->watcher->lock);
+	return empty ? 0 : EPOLLIN | EPOLLRDNORM;
 }
 
 /* fork() copies no page table here, so a child faults, and gets zeroes: CHANGED. */
 static vm_fault_t states_fault(struct vm_fault *fault)
 {
 	struct pindown_monitor *monitor = fault->vma->vm_private_data;
+	bool own = fault->vma->vm_mm == monitor->watcher->notifier.mm;
 
-	if (fault->vma->vm_mm == monitor->watcher->notifier.mm)
-		return pindown_pages_fault(&monitor->states, fault);
-	fault->page = alloc_page(GFP_KERNEL_ACCOUNT | __GFP_ZERO);
-	return fault->page ? 0 : VM_FAULT_OOM;
+	return pindown_pages_fault(&monitor->states, own ? fault->pgoff : PHYS_PFN(ZEROES), fault);
 }
 
 static const struct vm_operations_struct states_ops = {
@@ -256,10 +271,12 @@ static const struct vm_operations_struct states_ops = {
 int pindown_monitor_mmap(struct pindown_monitor *monitor, struct vm_area_struct *vma)
 {
 	if (!(vma->vm_flags & VM_SHARED) ||
-	    vma->vm_pgoff + vma_pages(vma) > PHYS_PFN(PINDOWN_MAX_WATCHES * sizeof(u32)))
+	    vma->vm_pgoff + vma_pages(vma) > PHYS_PFN(STATES_BYTES))
 		return -EINVAL;
 	if (vma->vm_flags & VM_WRITE)
 		return -EACCES;
+	if (!pindown_pages_at(&monitor->states, ZEROES, NULL))
+		return -ENOMEM;
 
 	vm_flags_mod(vma, VM_DONTEXPAND | VM_DONTDUMP, VM_MAYWRITE);
 	vma->vm_private_data = monitor;
@@ -289,6 +306,7 @@ struct pindown_monitor *pindown_monitor_new(void)
 	xa_init_flags(&monitor->states, XA_FLAGS_ACCOUNT);
 	xa_init_flags(&monitor->watches, XA_FLAGS_ALLOC1 | XA_FLAGS_ACCOUNT);
 	init_waitqueue_head(&monitor->wait);
+	INIT_WORK(&monitor->wake_work, wake_pollers);
 	INIT_LIST_HEAD(&monitor->changes);
 	return monitor;
 }
@@ -308,6 +326,7 @@ void pindown_monitor_free(struct pindown_monitor *monitor)
 		pindown_watch_remove(monitor, handle);
 		cond_resched();
 	}
+	cancel_work_sync(&monitor->wake_work);
 	xa_destroy(&monitor->watches);
 	pindown_pages_free(&monitor->states);
 	pindown_watcher_put(monitor->watcher);

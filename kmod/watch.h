@@ -11,6 +11,7 @@ struct pindown_monitor {
 	struct pindown_watcher *watcher;
 	struct xarray states;		/* the shared pages */
 	wait_queue_head_t wait;
+	struct work_struct wake_work;
 
 	/* Under the watcher's lock. */
 	struct xarray watches;		/* by handle */

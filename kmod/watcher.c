@@ -19,7 +19,17 @@
 #include <linux/sched/signal.h>
 
 #include "compat.h"
+#include "params.h"
 #include "watcher.h"
+
+/*
+ * Reclaim and truncation may have to walk all of a process's spans. It has room
+ * for its entries, as many watches, and as many entries that are held but not kept.
+ */
+#define SPANS_PER_ENTRY 3
+#define ALWAYS_ALLOWED_SPANS 4096
+
+static atomic_t nr_watchers;
 
 #define to_watcher(member) container_of(member, struct pindown_watcher, notifier)
 #define to_span(member) container_of(member, struct pindown_span, node)
@@ -101,7 +111,8 @@ static bool overlaps(const struct pindown_event *event, const struct pindown_spa
  * @span: not watched. It comes out suspect if its rights are changing just now.
  *
  * Context: The caller holds the watcher's lock. Calls none of the span's ops.
- * Return: false, with nothing done, if its pages may be changing just now.
+ * Return: false, with nothing done, if its pages may be changing just now, or
+ * the watcher is full.
  */
 bool pindown_span_watch(struct pindown_watcher *watcher, struct pindown_span *span)
 {
@@ -109,6 +120,10 @@ bool pindown_span_watch(struct pindown_watcher *watcher, struct pindown_span *sp
 
 	lockdep_assert_held(&watcher->lock);
 
+	if (watcher->nr_spans >= ALWAYS_ALLOWED_SPANS &&
+	    watcher->nr_spans / SPANS_PER_ENTRY >=
+	    pindown_admin_limit(PINDOWN_PROCESS, PINDOWN_ENTRIES))
+		return false;
 	if (watcher->nr_overflowed && overlaps(&watcher->overflow, span))
 		return false;
 	for (event = watcher->events; event < watcher->events + watcher->nr_events; event++) {
@@ -119,6 +134,7 @@ bool pindown_span_watch(struct pindown_watcher *watcher, struct pindown_span *sp
 		span->reprotected = true;
 	}
 	interval_tree_insert(&span->node, &watcher->spans);
+	watcher->nr_spans++;
 	span->watched = true;
 	return true;
 }
@@ -143,6 +159,7 @@ void pindown_span_unwatch(struct pindown_watcher *watcher, struct pindown_span *
 			advance(walk);
 	interval_tree_remove(&span->node, &watcher->spans);
 	list_del_init(&span->split_link);
+	watcher->nr_spans--;
 	span->watched = false;
 }
 
@@ -302,6 +319,7 @@ static struct mmu_notifier *alloc_watcher(struct mm_struct *mm)
 	}
 	spin_lock_init(&watcher->lock);
 	INIT_LIST_HEAD(&watcher->walks);
+	atomic_inc(&nr_watchers);
 	return &watcher->notifier;
 }
 
@@ -312,6 +330,8 @@ static void free_watcher(struct mmu_notifier *notifier)
 	WARN_ON_ONCE(watcher->spans.rb_root.rb_node);
 	pindown_split_free(&watcher->split);
 	kfree(watcher);
+	if (atomic_dec_and_test(&nr_watchers))
+		wake_up_var(&nr_watchers);
 }
 
 static const struct mmu_notifier_ops notifier_ops = {
@@ -355,4 +375,17 @@ struct pindown_watcher *pindown_watcher_get(void)
 void pindown_watcher_put(struct pindown_watcher *watcher)
 {
 	mmu_notifier_put(&watcher->notifier);
+}
+
+/**
+ * pindown_watchers_wait() - wait until the watchers that were put have been freed
+ *
+ * Context: The module's exit. An SRCU callback frees them, with this module's code.
+ */
+void pindown_watchers_wait(void)
+{
+	wait_var_event(&nr_watchers, !atomic_read(&nr_watchers));
+	mmu_notifier_synchronize();
+	/* The callback runs with softirqs off, so this waits for its last instruction. */
+	synchronize_rcu();
 }

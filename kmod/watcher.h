@@ -50,6 +50,7 @@ struct pindown_split {
 	struct list_head spans;
 	struct page **pages;
 	unsigned int nr_pages;
+	unsigned int nr_tried;		/* those, and the ones that could not be noted */
 };
 
 struct pindown_watcher {
@@ -64,6 +65,7 @@ struct pindown_watcher {
 	unsigned int nr_events;
 	struct pindown_event overflow;	/* one range around all further events */
 	unsigned int nr_overflowed;
+	unsigned long nr_spans;
 	unsigned long nr_watches;
 	bool exited;
 };
@@ -92,6 +94,7 @@ void pindown_split_put_pages(struct pindown_split *split);
 typedef void pindown_span_fn(struct pindown_span *span, void *arg);
 struct pindown_watcher *pindown_watcher_get(void);
 void pindown_watcher_put(struct pindown_watcher *watcher);
+void pindown_watchers_wait(void);
 void pindown_span_init(struct pindown_span *span, const struct pindown_span_ops *ops,
 		       unsigned long start, unsigned long end);
 bool pindown_span_watch(struct pindown_watcher *watcher, struct pindown_span *span);

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 LOOPBACK := tools/common/loopback.cpp
-SUPPORT := $(LOOPBACK) selftests/support/support.cpp selftests/support/raw.cpp libshim/lib/pd_numbers.cpp
+SUPPORT := $(LOOPBACK) selftests/support/support.cpp selftests/support/raw.cpp
 
 # $(call boost_suite,NAME,SOURCES,MORE LIBRARIES) defines $(BUILD)/selftests/NAME.
 boost_suite = $(call program,selftests/$(1),$(2) $(SUPPORT) selftests/support/boost_main.cpp,$(USE_LIBRARY) -libverbs -lboost_unit_test_framework $(3))

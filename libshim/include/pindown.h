@@ -17,6 +17,7 @@ extern "C" {
 
 struct ibv_pd;
 struct pindown_cache;
+struct pindown_monitor;
 
 /* What becomes of keys with remote rights. A cached rkey stays valid after its release. */
 enum pindown_remote {
@@ -160,6 +161,61 @@ const char *pindown_last_error(void);
 
 /* Reads a size such as "512M", "2 GiB", "1.5g", "25%" (of the node's memory) or "unlimited". */
 int pindown_parse_size(const char *text, uint64_t *bytes);
+
+/*
+ * Watches are for a library that keeps its own keys, and need no PD. Start a watch, and register
+ * its range afterwards. The key is then good for as long as the watch says "unchanged".
+ */
+
+/* It may be moved, but ended only once. Only the library writes it. */
+struct pindown_watch {
+    const uint32_t *state;
+    const void *addr;
+    size_t length;
+    uint64_t cookie;
+    uint32_t access;
+    uint32_t handle; /* zero when nothing is watched */
+};
+
+/* A set of watches, with a descriptor of its own. Returns null and sets errno on failure. */
+struct pindown_monitor *pindown_monitor_open(void);
+
+/* Ends its watches, which must not be used afterwards. */
+void pindown_monitor_close(struct pindown_monitor *monitor);
+
+/* For poll() or epoll: readable while pindown_monitor_next() has something to give. */
+int pindown_monitor_fd(const struct pindown_monitor *monitor);
+
+/* Gives, once, the cookie of a watch whose pages have changed. EAGAIN: there is none. */
+int pindown_monitor_next(struct pindown_monitor *monitor, uint64_t *cookie);
+
+/*
+ * access is the enum ibv_access_flags of the key to come. EFAULT: the range is not mapped with
+ * those rights. EOPNOTSUPP: no key for this memory may be kept. ENOSPC: too many watches.
+ */
+int pindown_watch_start(struct pindown_monitor *monitor, const void *addr, size_t length,
+                        unsigned access, uint64_t cookie, struct pindown_watch *watch);
+
+int pindown_watch_end(struct pindown_monitor *monitor, struct pindown_watch *watch);
+
+/*
+ * Starts a watch afresh, for a new registration; on failure it has ended. A registration can itself
+ * change the pages, by copying them on write, and the next one then does not.
+ */
+int pindown_watch_renew(struct pindown_monitor *monitor, struct pindown_watch *watch);
+
+/*
+ * For a watch that no longer says "unchanged". Gives 0, and it says so again, if only protections
+ * changed, as at a fork(), and they still allow its rights. ESTALE or EFAULT: drop the key.
+ */
+int pindown_watch_recheck(struct pindown_monitor *monitor, const struct pindown_watch *watch);
+
+#define PINDOWN_STATE_UNCHANGED 1
+
+/* One load, for a watch that has started and not ended. Zero in a child. */
+static __inline__ int pindown_watch_unchanged(const struct pindown_watch *watch) {
+    return __atomic_load_n(watch->state, __ATOMIC_ACQUIRE) == PINDOWN_STATE_UNCHANGED;
+}
 
 #ifdef __cplusplus
 }

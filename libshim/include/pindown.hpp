@@ -124,4 +124,77 @@ private:
     std::unique_ptr<pindown_cache, Destroy> cache_;
 };
 
+// Says whether a key that was registered after it began is still good. It must not outlive its
+// Monitor.
+class Watch {
+public:
+    Watch() = default;
+    Watch(Watch &&other) noexcept
+        : monitor_(other.monitor_), watch_(std::exchange(other.watch_, {})) {}
+    Watch &operator=(Watch &&other) noexcept {
+        if (this != &other) {
+            end();
+            monitor_ = other.monitor_;
+            watch_ = std::exchange(other.watch_, {});
+        }
+        return *this;
+    }
+    ~Watch() { end(); }
+
+    explicit operator bool() const noexcept { return watch_.handle != 0; }
+
+    // One load. False also after a change of protection, which recheck() can clear up.
+    [[nodiscard]] bool unchanged() const noexcept {
+        return *this && pindown_watch_unchanged(&watch_) != 0;
+    }
+    [[nodiscard]] bool recheck() const noexcept {
+        return pindown_watch_recheck(monitor_, &watch_) == 0;
+    }
+
+    void renew() { detail::check(pindown_watch_renew(monitor_, &watch_)); }
+
+    void end() noexcept {
+        if (*this)
+            pindown_watch_end(monitor_, &watch_);
+    }
+
+private:
+    friend class Monitor;
+
+    pindown_monitor *monitor_ = nullptr;
+    pindown_watch watch_{};
+};
+
+// A set of watches, for a library that keeps its own keys.
+class Monitor {
+public:
+    Monitor() : monitor_(pindown_monitor_open()) { detail::check(monitor_ ? 0 : errno); }
+
+    [[nodiscard]] Watch watch(const void *addr, size_t length, unsigned access,
+                              uint64_t cookie = 0) {
+        Watch watch;
+        watch.monitor_ = get();
+        detail::check(pindown_watch_start(get(), addr, length, access, cookie, &watch.watch_));
+        return watch;
+    }
+
+    // The cookie of a watch whose pages have changed, once.
+    [[nodiscard]] std::optional<uint64_t> next_change() {
+        uint64_t cookie = 0;
+        int error = pindown_monitor_next(get(), &cookie);
+        detail::check(error == EAGAIN ? 0 : error);
+        return error == 0 ? std::optional(cookie) : std::nullopt;
+    }
+
+    [[nodiscard]] int fd() const noexcept { return pindown_monitor_fd(get()); }
+    [[nodiscard]] pindown_monitor *get() const noexcept { return monitor_.get(); }
+
+private:
+    struct Close {
+        void operator()(pindown_monitor *monitor) const noexcept { pindown_monitor_close(monitor); }
+    };
+
+    std::unique_ptr<pindown_monitor, Close> monitor_;
+};
+
 } // namespace pindown

@@ -8,6 +8,13 @@
 #include "cache.hpp"
 #include "error.hpp"
 
+// gcc would otherwise give such a function other arguments, and the tail call to it would go.
+#if __has_cpp_attribute(gnu::noipa)
+#define OUT_OF_LINE gnu::noipa
+#else
+#define OUT_OF_LINE gnu::noinline
+#endif
+
 using namespace pindown;
 
 namespace {
@@ -24,14 +31,6 @@ template <bool exact>
     return {start, start + length, iova - start, access | (exact ? PINDOWN_ACCESS_EXACT : 0)};
 }
 
-// A slot is matched before its hold, which could put off another entry's deregistration, and again
-// after it, since only a held slot stands still.
-template <bool exact>
-[[gnu::always_inline]] inline bool confirm(const Table &table, uint32_t slot, uint64_t word,
-                                           const Request &request) {
-    return usually((word & PINDOWN_WORD_SLOW) == 0) && table.matches<exact>(slot, request);
-}
-
 // An entry's first hit goes to the front, and one in 64 after that: so requests that never come
 // again, or two that share a cell, seldom write what other threads read. The golden ratio keeps
 // the choice out of step with any loop.
@@ -41,8 +40,8 @@ template <bool exact>
 
 // The front does not look for MRs that wait to be collected, so library mode does without it.
 // Gives 0, for a tail call.
-[[gnu::noipa]] int put_in_front(pindown_cache &cache, uint64_t start, uint64_t end, unsigned access,
-                                uint32_t slot) {
+[[OUT_OF_LINE]] int put_in_front(pindown_cache &cache, uint64_t start, uint64_t end,
+                                 unsigned access, uint32_t slot) {
     uint32_t serial = peek(cache.table().slots[slot].serial);
     if (cache.library_mrs || serial == 0)
         return 0;
@@ -54,29 +53,42 @@ template <bool exact>
     return 0;
 }
 
+enum class Hit { missed, missed_but_held, done, done_and_due_in_front };
+
+// The library's one copy of the hit. A slot is matched before its hold, which could put off another
+// entry's deregistration, and again after it, since only a held slot stands still.
 template <bool exact>
-[[gnu::always_inline]] inline bool take(pindown_cache &cache, const Request &request,
-                                        pindown_lease &lease) {
+[[gnu::always_inline]] inline Hit hit(const Table &table, uint32_t slot, const Request &request,
+                                      pindown_lease &lease) {
+    if (!table.matches<exact>(slot, request) || (table.word(slot) & PINDOWN_WORD_SLOW) != 0)
+        [[unlikely]]
+        return Hit::missed;
+    uint64_t word = pindown_word_hold(table.word_of(slot));
+    if (!usually((word & PINDOWN_WORD_SLOW) == 0) || !table.matches<exact>(slot, request))
+        [[unlikely]]
+        return Hit::missed_but_held;
+    table.fill(lease, slot, word);
+    return usually(!is_turn_for_front(word)) ? Hit::done : Hit::done_and_due_in_front;
+}
+
+template <bool exact>
+[[gnu::always_inline]] inline bool hit_by_any_hint(pindown_cache &cache, const Request &request,
+                                                   pindown_lease &lease) {
     const Table table = cache.table();
     const Hints &hints = cache.attachment.hints;
     uint32_t slot = exact ? hints.find_exact(table, request) : hints.find_covering(table, request);
-    if (slot == Hints::none || (table.word(slot) & PINDOWN_WORD_SLOW) != 0) [[unlikely]]
-        return false;
-    uint64_t word = pindown_word_hold(table.word_of(slot));
-    if (!confirm<exact>(table, slot, word, request)) [[unlikely]] {
+    Hit result = slot == Hints::none ? Hit::missed : hit<exact>(table, slot, request, lease);
+    if (result == Hit::missed_but_held)
         undo_hold(cache, slot);
-        return false;
-    }
-    table.fill(lease, slot, word);
-    if (request.iova_offset == 0 && is_turn_for_front(word))
+    if (result == Hit::done_and_due_in_front && request.iova_offset == 0)
         put_in_front(cache, request.start, request.end, request.access, slot);
-    return true;
+    return result >= Hit::done;
 }
 
 // Tries every hint, and then the kernel.
 template <OnMiss on_miss>
-[[gnu::noipa]] int search(pindown_cache *cache, const void *addr, size_t length, unsigned access,
-                          pindown_lease *lease, uint64_t iova) {
+[[OUT_OF_LINE]] int search(pindown_cache *cache, const void *addr, size_t length, unsigned access,
+                           pindown_lease *lease, uint64_t iova) {
     if (cache == nullptr || lease == nullptr) [[unlikely]]
         return fail(EINVAL, "the cache or the lease is null");
     const Table table = cache->table();
@@ -84,39 +96,40 @@ template <OnMiss on_miss>
     if (table.slots != nullptr && request.end > request.start &&
         (access & ~PINDOWN_ACCESS_CACHEABLE) == 0 && peek(table.header().nr_retired) == 0 &&
         (needs_exact(table, access)
-             ? take<true>(*cache, request_for<true>(addr, length, access, iova), *lease)
-             : take<false>(*cache, request, *lease)))
+             ? hit_by_any_hint<true>(*cache, request_for<true>(addr, length, access, iova), *lease)
+             : hit_by_any_hint<false>(*cache, request, *lease)))
         return 0;
     return acquire_slowly(*cache, {addr, length, iova, access}, on_miss, lease);
 }
 
 template <OnMiss on_miss>
-[[gnu::noipa, gnu::cold]] int undo_and_search(pindown_cache *cache, const void *addr, size_t length,
-                                              unsigned access, pindown_lease *lease,
-                                              uint32_t slot) {
+[[OUT_OF_LINE, gnu::cold]] int undo_and_search(pindown_cache *cache, const void *addr,
+                                               size_t length, unsigned access, pindown_lease *lease,
+                                               uint32_t slot) {
     undo_hold(*cache, slot);
     return search<on_miss>(cache, addr, length, access, lease, reinterpret_cast<uintptr_t>(addr));
 }
 
-// The steps of take(), for the likeliest slot alone.
+// Tries the likeliest slot alone.
 template <OnMiss on_miss, bool exact>
-[[gnu::noipa]] int guess(pindown_cache *cache, const void *addr, size_t length, unsigned access,
-                         pindown_lease *lease) {
+[[OUT_OF_LINE]] int guess(pindown_cache *cache, const void *addr, size_t length, unsigned access,
+                          pindown_lease *lease) {
     const Table table = cache->table();
     const Hints &hints = cache->attachment.hints;
     auto iova = reinterpret_cast<uintptr_t>(addr);
     Request request = request_for<exact>(addr, length, access, iova);
     uint32_t slot = exact ? hints.guess_exact(request) : hints.guess_covering(request);
-    if ((!exact && request.end <= request.start) || !table.matches<exact>(slot, request) ||
-        (table.word(slot) & PINDOWN_WORD_SLOW) != 0) [[unlikely]]
-        return search<on_miss>(cache, addr, length, access, lease, iova);
-    uint64_t word = pindown_word_hold(table.word_of(slot));
-    if (!confirm<exact>(table, slot, word, request)) [[unlikely]]
-        return undo_and_search<on_miss>(cache, addr, length, access, lease, slot);
-    table.fill(*lease, slot, word);
-    if (is_turn_for_front(word)) [[unlikely]]
+    bool empty = !exact && request.end <= request.start;
+    switch (usually(!empty) ? hit<exact>(table, slot, request, *lease) : Hit::missed) {
+    case Hit::done:
+        return 0;
+    case Hit::done_and_due_in_front:
         return put_in_front(*cache, request.start, request.end, request.access, slot);
-    return 0;
+    case Hit::missed_but_held:
+        return undo_and_search<on_miss>(cache, addr, length, access, lease, slot);
+    default:
+        return search<on_miss>(cache, addr, length, access, lease, iova);
+    }
 }
 
 template <OnMiss on_miss>

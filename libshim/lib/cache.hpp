@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// What the library's files share.
+// What the library's files share. They are declared below from the bottom up: each calls only those
+// before it.
 #pragma once
 
+#include "descriptor.hpp"
+#include "error.hpp"
 #include "hints.hpp"
-
-#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <mutex>
 
 struct ibv_mr;
 
@@ -32,6 +34,11 @@ struct Attachment {
     // last miss, which is enough for a guess, and stays zero in library mode.
     unsigned covering_below;
     Hints hints;
+
+    alignas(64) GrowingMapping slots;
+    GrowingMapping words;
+    std::atomic<uint32_t> mapped_slots;
+    std::mutex growing, collecting;
 };
 
 // What a caller asks for, unchecked.
@@ -44,31 +51,39 @@ struct Wanted {
 
 enum class OnMiss { fail, register_cached, register_anyhow };
 
-// miss.cpp
-int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease);
+// options.cpp: checks a caller's options, and gives defaults for the fields that are younger than
+// it.
+int read_options(const pindown_options *given, pindown_options &options);
+
+// layout.cpp. A table that was found full at some size has room once grow_table() gives true.
+int map_table(Attachment &attachment, int fd);
+void unmap_table(Attachment &attachment);
+bool grow_table(Attachment &attachment, uint32_t full_at);
+
+// collect.cpp
 void collect(pindown_cache &cache);
+int flush(pindown_cache &cache, uint64_t min_length);
+
+// process.cpp: the caches that are open. The lock is held from a cache's first ioctl to remember(),
+// and from its last to forget(), so that the descriptor is not closed meanwhile.
+[[nodiscard]] std::unique_lock<std::mutex> lock_caches();
+void remember(pindown_cache &cache);
+void forget(pindown_cache &cache);
+void collect_everywhere();
 
 // release.cpp
 pindown_lease lease_of(ibv_mr *uncached);
 void undo_hold(pindown_cache &cache, uint32_t slot);
 
-// control.cpp
-int flush(pindown_cache &cache, uint64_t min_length);
-
-// options.cpp: checks a caller's options, and gives defaults for the fields that are younger than
-// it.
-int read_options(const pindown_options *given, pindown_options &options);
-
-// process.cpp: the caches that are open.
-void remember(pindown_cache &cache);
-void forget(pindown_cache &cache);
+// miss.cpp
+int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease);
 
 } // namespace pindown
 
 struct pindown_cache {
     pindown::Attachment attachment{};
     ibv_pd *pd = nullptr;
-    int fd = -1;
+    uint32_t id = 0;
     bool library_mrs = false;
     bool hugetlb = false;
     pindown_cache *next = nullptr;
@@ -80,11 +95,28 @@ struct pindown_cache {
         return {reinterpret_cast<pindown_slot *>(attachment.front.table)};
     }
     [[nodiscard]] bool attached() const { return table().slots != nullptr; }
+    [[nodiscard]] bool has_retired() const {
+        return attached() && pindown::peek(table().header().nr_retired) != 0;
+    }
 
     // Gives 0 or the errno.
     template <typename Argument>
     int call(unsigned long request, Argument &argument) const {
         argument.size = sizeof argument;
-        return ioctl(fd, request, &argument) == 0 ? 0 : errno;
+        argument.id = id;
+        return pindown::process_ioctl(request, &argument);
     }
 };
+
+namespace pindown {
+
+// An ioctl, and then the deregistrations that it leaves to the library. A cache that is not
+// attached has no entries, so there is nothing to do and nothing to count.
+template <typename Argument>
+int control(pindown_cache &cache, unsigned long request, Argument &argument, const char *verb) {
+    int error = cache.attached() ? cache.call(request, argument) : 0;
+    collect(cache);
+    return error == 0 ? 0 : failf(error, "cannot %s: %s", verb, strerror(error));
+}
+
+} // namespace pindown

@@ -17,21 +17,7 @@ namespace {
 int null_argument() { return fail(EINVAL, "an argument is null"); }
 int no_such_key(uint32_t key) { return failf(ENOENT, "no entry has the key %#x", key); }
 
-// A cache that is not attached has no entries, so there is nothing to do and nothing to count.
-template <typename Argument>
-int control(pindown_cache &cache, unsigned long request, Argument &argument, const char *verb) {
-    int error = cache.attached() ? cache.call(request, argument) : 0;
-    collect(cache);
-    return error == 0 ? 0 : failf(error, "cannot %s: %s", verb, strerror(error));
-}
-
 } // namespace
-
-int pindown::flush(pindown_cache &cache, uint64_t min_length) {
-    pindown_ioc_flush command{};
-    command.min_length = min_length;
-    return control(cache, PINDOWN_IOC_FLUSH, command, "flush");
-}
 
 int pindown_flush(pindown_cache *cache) {
     return cache == nullptr ? null_argument() : flush(*cache, 0);
@@ -92,8 +78,8 @@ int pindown_configure(pindown_cache *cache, const pindown_options *given) {
     pindown_options options;
     if (int error = read_options(given, options))
         return error;
-    pindown_ioc_configure command{0, options.remote, options.max_bytes, options.max_entries,
-                                  options.idle_ms};
+    pindown_ioc_configure command{
+        0, options.remote, options.max_bytes, options.max_entries, options.idle_ms, 0, 0};
     return control(*cache, PINDOWN_IOC_CONFIGURE, command, "configure the cache");
 }
 

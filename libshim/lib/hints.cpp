@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cerrno>
 
 namespace pindown {
 namespace {
@@ -12,7 +11,6 @@ namespace {
 // Two hints for a slot then fill half of the cells, and stale ones another eighth at most. A
 // sparser table would lose more in cache misses than it saved in probes.
 constexpr uint32_t cells_per_slot = 4;
-constexpr int max_bits = std::bit_width(PINDOWN_MAX_SLOTS * cells_per_slot - 1);
 
 } // namespace
 
@@ -20,28 +18,16 @@ constexpr int max_bits = std::bit_width(PINDOWN_MAX_SLOTS * cells_per_slot - 1);
 size_t Hints::bytes_for(int bits) { return ((size_t{1} << bits) + window) * sizeof(uint32_t); }
 
 // The cells never move or shrink, so a reader is safe with any shift that it has seen.
-int Hints::open() {
-    void *reserved = mmap(nullptr, bytes_for(max_bits), PROT_NONE,
-                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (reserved == MAP_FAILED)
-        return errno;
-    cells_ = static_cast<uint32_t *>(reserved);
-    madvise(cells_, bytes_for(max_bits), MADV_DONTFORK);
-    munlock(cells_, bytes_for(max_bits)); // mlockall() would charge for all of it
-    return resize(min_bits);
+int Hints::open(char *at) {
+    int error = mapping_.map(at, bytes_for(min_bits), PROT_READ | PROT_WRITE);
+    cells_ = reinterpret_cast<uint32_t *>(mapping_.data());
+    shift_ = 64 - min_bits;
+    return error;
 }
 
 void Hints::close() {
-    if (cells_ != nullptr)
-        munmap(cells_, bytes_for(max_bits));
+    mapping_.unmap();
     cells_ = nullptr;
-}
-
-int Hints::resize(int bits) {
-    if (mprotect(cells_, bytes_for(bits), PROT_READ | PROT_WRITE) != 0)
-        return errno;
-    poke(shift_, 64 - bits);
-    return 0;
 }
 
 void Hints::insert(uint64_t hash, uint32_t hint) {
@@ -87,8 +73,11 @@ void Hints::file(const Table &table, uint32_t slot) {
 void Hints::rebuild(const Table &table) {
     uint32_t slots = peek(table.header().nr_slots);
     int bits = std::bit_width(slots * cells_per_slot - 1);
-    if (bits > 64 - peek(shift_))
-        resize(bits); // if it fails, the cells are only fuller
+    if (bits > 64 - peek(shift_)) {
+        if (!mapping_.grow_to(bytes_for(bits)))
+            return poke(stuck_, true); // the cells stay full, and lost hints cost ioctls
+        poke(shift_, 64 - bits);
+    }
 
     for (size_t cell = 0; cell < (size_t{1} << (64 - peek(shift_))) + window; cell++)
         poke(cells_[cell], none);
@@ -103,7 +92,7 @@ void Hints::learn(const Table &table, uint32_t slot) {
     uint32_t cells = uint32_t{1} << (64 - peek(shift_));
     bool crowded =
         filled_.load(std::memory_order_relaxed) > cells / 8 * 5 || slot > cells / cells_per_slot;
-    if (crowded && !rebuilding_.test_and_set(std::memory_order_acquire)) {
+    if (crowded && !peek(stuck_) && !rebuilding_.test_and_set(std::memory_order_acquire)) {
         rebuild(table);
         rebuilding_.clear(std::memory_order_release);
     }

@@ -7,6 +7,7 @@
 // tries the granule sizes in use, smallest first.
 #pragma once
 
+#include "mapping.hpp"
 #include "table.hpp"
 
 #include <atomic>
@@ -18,8 +19,8 @@ class Hints {
 public:
     static constexpr uint32_t none = 0; // slot 0 is the header
 
-    // Zeroed memory is a valid Hints that is not open. Gives 0 or an errno.
-    int open();
+    // Zeroed memory is a valid Hints that is not open. Gives what GrowingMapping::map() does.
+    int open(char *at);
     void close();
 
     // The likeliest slot, unchecked.
@@ -119,7 +120,6 @@ private:
     void file(const Table &table, uint32_t slot);
     void insert(uint64_t hash, uint32_t hint);
     void rebuild(const Table &table);
-    int resize(int bits);
 
     uint32_t *cells_;
     uint64_t granule_sizes_; // a bit for each
@@ -127,6 +127,8 @@ private:
     int shift_;              // 64 less the bits of a home
     alignas(64) std::atomic<uint32_t> filled_;
     std::atomic_flag rebuilding_;
+    bool stuck_; // another mapping keeps the cells from growing
+    GrowingMapping mapping_;
 };
 
 } // namespace pindown

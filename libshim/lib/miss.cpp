@@ -14,7 +14,7 @@ constexpr int max_attempts = 4;
 
 // Library mode: make the MR for an entry that the kernel is watching already.
 int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
-    collect(cache); // what the kernel evicted to make room
+    collect_everywhere(); // what the kernel evicted to make room, from any PD
     ibv_mr *mr = verbs().reg_mr(cache.pd, std::bit_cast<void *>(pending.start), pending.length,
                                 pending.iova, pending.access);
     pindown_ioc_commit command{};
@@ -40,6 +40,28 @@ void follow_policy(pindown_cache &cache) {
         poke(cache.attachment.covering_below, below);
 }
 
+// A table that is full grows. If it cannot, its idle entries make room.
+int acquire_slot(pindown_cache &cache, pindown_ioc_acquire &command) {
+    for (bool flushed = false;;) {
+        const uint32_t mapped = command.mapped_slots = cache.attachment.mapped_slots;
+        int error = cache.call(PINDOWN_IOC_ACQUIRE, command);
+        // Slot 0 is the header, so success came from a file that took the descriptor's place.
+        if (error == 0 && command.slot == 0)
+            return EBADF;
+        if (error != ENOSPC || flushed || peek(cache.table().header().nr_slots) < mapped)
+            return error;
+        flushed = !grow_table(cache.attachment, mapped);
+        if (flushed)
+            flush(cache, 0);
+    }
+}
+
+// A hit is sent here while MRs wait, and must not queue behind a thread that has taken them all.
+void collect_if_any(pindown_cache &cache) {
+    if (cache.has_retired())
+        collect(cache);
+}
+
 bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
     const Table table = cache.table();
     if (!cache.attached() || (wanted.access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
@@ -53,8 +75,8 @@ bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lea
     command.length = wanted.length;
     command.iova = wanted.iova;
     command.access = wanted.access;
-    int error = cache.call(PINDOWN_IOC_ACQUIRE, command);
-    collect(cache);
+    int error = acquire_slot(cache, command);
+    collect_if_any(cache);
     if (error != 0)
         return false;
     if ((command.flags & PINDOWN_ACQUIRE_PENDING) != 0 && commit(cache, command) != 0)
@@ -101,7 +123,7 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
 
 int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease) {
     *lease = {};
-    collect(cache);
+    collect_if_any(cache);
     if (on_miss == OnMiss::register_anyhow)
         return register_anyhow(cache, wanted, *lease);
     if (on_miss == OnMiss::fail)
@@ -112,13 +134,6 @@ int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_
         return 0;
     cache.uncached++;
     return fail(EOPNOTSUPP, "the cache does not take this range");
-}
-
-void collect(pindown_cache &cache) {
-    pindown_ioc_collect command{};
-    while (cache.attached() && peek(cache.table().header().nr_retired) != 0 &&
-           cache.call(PINDOWN_IOC_COLLECT, command) == 0)
-        verbs().dereg_mr(std::bit_cast<ibv_mr *>(command.cookie));
 }
 
 } // namespace pindown

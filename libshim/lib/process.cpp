@@ -33,14 +33,14 @@ void after_fork() { caches_mutex.unlock(); }
 [[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, after_fork, after_fork); }
 
 // An rdma cgroup is shared with the other processes of a job.
-void flush_own_user(const pindown_cache &cache) {
+void flush_own_user() {
     pindown_ioc_query query{};
+    query.size = sizeof query;
     query.flags = PINDOWN_QUERY_NEXT;
-    while (cache.call(PINDOWN_IOC_QUERY, query) == 0) {
-        pindown_ioc_flush command{};
-        command.id = query.id;
+    while (process_ioctl(PINDOWN_IOC_QUERY, &query) == 0) {
+        pindown_ioc_flush command{sizeof command, 0, 0, query.id, 0};
         if (query.uid == geteuid())
-            cache.call(PINDOWN_IOC_FLUSH, command);
+            process_ioctl(PINDOWN_IOC_FLUSH, &command);
     }
 }
 
@@ -58,33 +58,41 @@ uint64_t pinned_bytes() {
 
 } // namespace
 
+std::unique_lock<std::mutex> pindown::lock_caches() { return std::unique_lock(caches_mutex); }
+
 void pindown::remember(pindown_cache &cache) {
-    std::lock_guard lock(caches_mutex);
     cache.next = caches;
     caches = &cache;
 }
 
 void pindown::forget(pindown_cache &cache) {
-    std::lock_guard lock(caches_mutex);
     pindown_cache **link = &caches;
     while (*link != &cache)
         link = &(*link)->next;
     *link = cache.next;
+    if (caches == nullptr)
+        close_process_descriptor();
+}
+
+void pindown::collect_everywhere() {
+    std::lock_guard lock(caches_mutex);
+    for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next)
+        if (cache->has_retired())
+            collect(*cache);
 }
 
 int pindown_make_room(int error) {
     if (error != ENOMEM && error != ENOSPC && error != EAGAIN)
         return 0;
     std::lock_guard lock(caches_mutex);
-    const pindown_cache *attached = nullptr;
+    bool attached = false;
     for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next) {
         flush(*cache, 0);
-        if (cache->attached())
-            attached = cache;
+        attached |= cache->attached();
     }
-    if (attached != nullptr && error == EAGAIN)
-        flush_own_user(*attached);
-    return attached != nullptr ? 1 : 0;
+    if (attached && error == EAGAIN)
+        flush_own_user();
+    return attached ? 1 : 0;
 }
 
 const char *pindown_limit_hit(int error, size_t length) {

@@ -37,6 +37,8 @@ void reap(pindown_cache &cache, uint32_t slot) {
 
 // Catches a second release, unless the entry has other holders to mistake it for.
 bool is_held(const Table &table, uint32_t slot, uint32_t word_then) {
+    if (slot >= peek(table.header().nr_slots))
+        return false;
     uint64_t now = table.word(slot);
     return ((now ^ word_then) & PINDOWN_WORD_GENERATION) == 0 && (now & PINDOWN_WORD_HOLDERS) != 0;
 }

@@ -31,7 +31,8 @@ int main() {
         syscall(SYS_mmap, address, page, PROT_READ | PROT_WRITE,
                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0L);
         memset(buffer, letter, page);
-        pindown_ioc_acquire acquire{sizeof acquire, 0, address, page, address, remote_read, 0};
+        pindown_ioc_acquire acquire{sizeof acquire, 0, address, page, address,
+                                    remote_read,    0, 0,       0};
         if (ioctl(fd, PINDOWN_IOC_ACQUIRE, &acquire) != 0)
             return 2;
         std::array<uint64_t, 2> reply{address, slots[acquire.slot].rkey};

@@ -134,11 +134,12 @@ BOOST_AUTO_TEST_CASE(parameters_take_sizes_and_refuse_the_rest) {
     for (auto [text, read] : {std::pair{"512M", "536870912\n"},
                               {"2GiB\n", "2147483648\n"},
                               {"25 %", "25%\n"},
+                              {"1.5G", "1610612736\n"},
                               {"0", "0\n"}}) {
         Setting limit = module_parameter("node_bytes", text);
         BOOST_TEST(read_file("/sys/module/pindown/parameters/node_bytes") == read);
     }
-    for (const char *text : {"\n", "-1", "101%", "1.5G", "5X", "1G 2", "99999999999999999T"})
+    for (const char *text : {"\n", "-1", "101%", "1.5", "5X", "1G 2", "99999999999999999T"})
         BOOST_CHECK_THROW(module_parameter("node_bytes", text), std::system_error);
 }
 

@@ -18,7 +18,7 @@ int lost_entries(uint32_t count, bool all_covering) {
     Table table{static_cast<pindown_slot *>(
         mmap(nullptr, table_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))};
     Hints hints{};
-    if (table.slots == MAP_FAILED || hints.open() != 0)
+    if (table.slots == MAP_FAILED || hints.open(reinterpret_cast<char *>(0x40000000)) != 0)
         return -1;
 
     std::mt19937_64 random(count);

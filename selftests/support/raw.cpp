@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "support/raw.hpp"
 
-#include "../../libshim/lib/pd_numbers.hpp"
-
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -30,18 +28,6 @@ void *map_array(int fd, int protection, off_t offset) {
     return array;
 }
 
-int try_number(uint32_t number, void *context) {
-    auto &request = *static_cast<pindown_ioc_attach *>(context);
-    request.pd_number = number;
-    pindown_ioc_attach trial = request;
-    trial.flags |= PINDOWN_ATTACH_TRACK;
-    int fd = open_pindown(), error = call(fd, PINDOWN_IOC_ATTACH, trial);
-    pindown_ioc_detach detach{};
-    call(fd, PINDOWN_IOC_DETACH, detach);
-    close(fd);
-    return error;
-}
-
 } // namespace
 
 pindown_ioc_attach attach_request(ibv_pd *pd) {
@@ -52,7 +38,6 @@ pindown_ioc_attach attach_request(ibv_pd *pd) {
     request.uverbs_fd = pd->context->cmd_fd;
     request.device_index = ibv_get_device_index(pd->context->device);
     request.pd_handle = pd->handle;
-    check(try_pd_numbers(request.device_index, try_number, &request), "finding the PD's number");
     return request;
 }
 
@@ -72,14 +57,14 @@ RawCache::~RawCache() {
 }
 
 int RawCache::acquire(const void *addr, size_t length, unsigned access, uint32_t &slot) const {
-    pindown_ioc_acquire request{0, 0, iova_of(addr), length, iova_of(addr), access, 0};
+    pindown_ioc_acquire request{0, 0, iova_of(addr), length, iova_of(addr), access, 0, 0, 0};
     int error = call(fd, PINDOWN_IOC_ACQUIRE, request);
     slot = request.slot;
     return error;
 }
 
 void RawCache::release(uint32_t slot) const {
-    pindown_ioc_reap reap{0, slot};
+    pindown_ioc_reap reap{0, slot, 0};
     if ((word(slot).fetch_sub(PINDOWN_WORD_HOLDER) & PINDOWN_WORD_DEAD) != 0)
         call(fd, PINDOWN_IOC_REAP, reap);
 }

@@ -3,11 +3,8 @@
 // emulated. It lays the table out as the module does, and neither watches nor pins anything.
 // Every ACQUIRE counts as a registration, so that zero means "no system call".
 #include <fcntl.h>
-#include <linux/netlink.h>
 #include <linux/pindown.h>
-#include <rdma/rdma_netlink.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -47,7 +44,6 @@ public:
     void configure(const pindown_ioc_configure &command) { header_->policy = command.policy; }
 
     int acquire(pindown_ioc_acquire &command) {
-        acquires_++;
         pindown_slot want{};
         want.start = command.start;
         want.end = command.start + command.length;
@@ -62,13 +58,14 @@ public:
 
         auto found = by_end_.lower_bound(want.end);
         if (found == by_end_.end() || slots_[found->second].start > want.start) {
-            if (header_->nr_slots == PINDOWN_MAX_SLOTS)
+            if (header_->nr_slots == command.mapped_slots)
                 return ENOSPC;
             want.lkey = want.rkey = want.serial = header_->nr_slots++;
             want.plain_access = want.access;
             slots_[want.lkey] = want;
             found = by_end_.insert_or_assign(want.end, want.lkey).first;
         }
+        acquires_++;
         command.slot = found->second;
         command.start = command.iova = slots_[command.slot].start;
         command.length = slots_[command.slot].end - command.start;
@@ -126,40 +123,14 @@ int serve(int fd, unsigned long request, void *argument) {
     }
 }
 
-// A socket that holds the answer to a dump of PDs: this process has one, number 0.
-int pd_dump_socket() {
-    struct Number {
-        nlattr header;
-        uint32_t value;
-    };
-    struct {
-        nlmsghdr message;
-        nlattr table, entry;
-        Number number, pid;
-        nlmsghdr done;
-        int status;
-    } dump = {
-        {sizeof(nlmsghdr) + 2 * sizeof(nlattr) + 2 * sizeof(Number),
-         RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_RES_PD_GET), NLM_F_MULTI, 0, 0},
-        {2 * sizeof(nlattr) + 2 * sizeof(Number), RDMA_NLDEV_ATTR_RES_PD},
-        {sizeof(nlattr) + 2 * sizeof(Number), RDMA_NLDEV_ATTR_RES_PD_ENTRY},
-        {{sizeof(Number), RDMA_NLDEV_ATTR_RES_PDN}, 0},
-        {{sizeof(Number), RDMA_NLDEV_ATTR_RES_PID}, static_cast<uint32_t>(getpid())},
-        {NLMSG_LENGTH(sizeof(int)), NLMSG_DONE, NLM_F_MULTI, 0, 0},
-        0,
-    };
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
-        return -1;
-    send(ends[1], &dump, sizeof dump, 0); // and stays open, for the request to go somewhere
-    return ends[0];
-}
-
 } // namespace
 
 extern "C" int open(const char *path, int flags, ...) {
-    if (strcmp(path, "/dev/pindown") == 0)
-        return memfd_create("pindown", MFD_CLOEXEC);
+    if (strcmp(path, "/dev/pindown") == 0) {
+        int fd = memfd_create("pindown", MFD_CLOEXEC);
+        fcntl(fd, F_SETFL, flags);
+        return fd;
+    }
     va_list more;
     va_start(more, flags);
     mode_t mode = va_arg(more, mode_t);
@@ -174,10 +145,4 @@ extern "C" int ioctl(int fd, unsigned long request, void *argument) {
     if (error != 0)
         errno = error;
     return error != 0 ? -1 : 0;
-}
-
-extern "C" int socket(int domain, int type, int protocol) noexcept {
-    if (domain == AF_NETLINK && protocol == NETLINK_RDMA)
-        return pd_dump_socket();
-    return static_cast<int>(syscall(SYS_socket, domain, type, protocol));
 }

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+#include "descriptor.hpp"
+
+#include "error.hpp"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+
+namespace pindown {
+namespace {
+
+// It means nothing to the device, and tells this descriptor from one that the program opened.
+constexpr int mark = O_APPEND;
+
+std::atomic<int> shared_fd = -1;
+std::atomic<dev_t> device_number;
+
+bool is_ours(int fd) {
+    struct stat status {};
+    return fstat(fd, &status) == 0 && status.st_rdev == device_number &&
+           (fcntl(fd, F_GETFL) & mark) != 0;
+}
+
+// The errors of an ordinary miss, which are not worth two more system calls.
+bool is_routine(int error) {
+    return error == 0 || error == ENOENT || error == ENOSPC || error == EOPNOTSUPP ||
+           error == EFAULT;
+}
+
+// Gives the descriptor to use in place of one that is lost, or -1.
+int replace(int lost) {
+    struct stat status {};
+    int fd = open_device(mark);
+    if (fd < 0 || fstat(fd, &status) != 0)
+        return -1;
+    device_number = status.st_rdev;
+    // Another thread may have been first.
+    if (!shared_fd.compare_exchange_strong(lost, fd))
+        close(fd);
+    return shared_fd;
+}
+
+} // namespace
+
+int open_device(int more_flags) {
+    int fd = open("/dev/pindown", O_RDWR | O_CLOEXEC | more_flags);
+    if (int error = errno; fd < 0)
+        errno = failf(error, "cannot open /dev/pindown: %s%s", strerror(error),
+                      error == ENOENT ? " (is the module loaded?)" : "");
+    return fd;
+}
+
+int device_ioctl(int fd, unsigned long request, void *argument) {
+    return ioctl(fd, request, argument) == 0 ? 0 : errno;
+}
+
+int process_ioctl(unsigned long request, void *argument) {
+    int fd = shared_fd;
+    if (fd >= 0) [[likely]] {
+        int error = device_ioctl(fd, request, argument);
+        if (is_routine(error) || is_ours(fd))
+            return error;
+    }
+    fd = replace(fd);
+    return fd < 0 ? EBADF : device_ioctl(fd, request, argument);
+}
+
+void close_process_descriptor() {
+    if (int fd = shared_fd.exchange(-1); is_ours(fd))
+        close(fd);
+}
+
+} // namespace pindown
