@@ -21,6 +21,7 @@ enum pindown_unit { PINDOWN_BYTES, PINDOWN_ENTRIES, PINDOWN_NR_UNITS };
 
 struct pindown_account {
 	atomic_long_t used[PINDOWN_NR_UNITS];
+	atomic_long_t slack;		/* of a process or a user: see slack.c */
 	struct xarray members;		/* caches, by id; read under RCU */
 	unsigned long next_member;	/* where a search for a victim goes on */
 

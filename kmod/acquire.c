@@ -45,8 +45,12 @@ static void reply(struct pindown_ioc_acquire *cmd, const struct pindown_entry *e
 	cmd->iova = entry->range.start + entry->range.iova_offset;
 }
 
-static int hold(struct pindown_entry *entry, struct pindown_ioc_acquire *cmd)
+/* -EDQUOT: the entry would pin too much besides what is wanted. */
+static int hold(struct pindown_entry *entry, const struct pindown_range *want,
+		struct pindown_ioc_acquire *cmd)
 {
+	if (!pindown_allow_part(entry, want))
+		return -EDQUOT;
 	if (atomic64_read(entry->word) & PINDOWN_WORD_FULL)
 		return -ENOSPC;
 	atomic64_add(PINDOWN_WORD_HOLDER + PINDOWN_WORD_HIT, entry->word);
@@ -78,7 +82,7 @@ static int recheck_and_hold(struct pindown_cache *cache, const struct pindown_ra
 	if (allowed && entry && list_empty(&entry->span.split_link)) {
 		if (whole && pindown_serves(suspect, &entry->range))
 			pindown_span_confirm(&entry->span);
-		err = hold(entry, cmd);
+		err = hold(entry, want, cmd);
 	}
 	pindown_unlock(cache);
 	mmap_read_unlock(current->mm);
@@ -97,19 +101,22 @@ static int hold_existing(struct pindown_cache *cache, const struct pindown_range
 	if (entry && pindown_span_suspect(&entry->span))
 		suspect = entry->range;
 	else if (entry)
-		err = hold(entry, cmd);
+		err = hold(entry, want, cmd);
 	pindown_unlock(cache);
 	return suspect.end ? recheck_and_hold(cache, &suspect, want, cmd) : err;
 }
 
-/* Grow @range over an entry, if that touches @want and the result is within bounds. */
+/*
+ * Grow @range over an entry, if that touches @want and the result is within bounds.
+ * A held one would stay beside the new one, and its pages be pinned twice.
+ */
 static void merge(struct pindown_range *range, const struct pindown_range *want,
 		  const struct pindown_entry *entry)
 {
 	unsigned long start, end, overlap, bound = NEIGHBOUR_MERGE_BYTES;
 
 	if (!entry || entry->range.end < want->start || entry->state != PINDOWN_LIVE ||
-	    pindown_span_suspect(&entry->span))
+	    pindown_span_suspect(&entry->span) || pindown_holders(atomic64_read(entry->word)))
 		return;
 	start = min(range->start, entry->range.start);
 	end = max(range->end, entry->range.end);
@@ -138,11 +145,11 @@ static struct pindown_range merged(struct pindown_cache *cache, const struct pin
 }
 
 static int miss(struct pindown_cache *cache, const struct pindown_range *range,
-		struct pindown_ioc_acquire *cmd)
+		const struct pindown_range *want, struct pindown_ioc_acquire *cmd)
 {
 	struct pindown_entry *entry;
 
-	entry = pindown_prepare(cache, range, cmd->mapped_slots ?: PINDOWN_MAX_SLOTS);
+	entry = pindown_prepare(cache, range, want, cmd->mapped_slots ?: PINDOWN_MAX_SLOTS);
 	if (IS_ERR(entry))
 		return PTR_ERR(entry);
 	reply(cmd, entry);
@@ -155,20 +162,25 @@ static int find_or_register(struct pindown_cache *cache, struct pindown_range *w
 	struct pindown_range wide;
 	int err = hold_existing(cache, want, cmd);
 
+	if (err == -EDQUOT) {
+		/* A kind of its own lets it lie inside the large entry. */
+		want->access |= PINDOWN_ACCESS_EXACT;
+		err = hold_existing(cache, want, cmd);
+	}
 	if (err != -ENOENT || (cmd->flags & PINDOWN_ACQUIRE_PROBE))
 		return err;
 
 	/* First, so that a dead entry's slot, and the hints to it, serve again. */
 	pindown_try_reap(cache);
 	if (want->access & PINDOWN_ACCESS_EXACT)
-		return miss(cache, want, cmd);
+		return miss(cache, want, want, cmd);
 
 	want->start &= PAGE_MASK;
 	want->end = PAGE_ALIGN(want->end);
 	wide = cmd->flags & PINDOWN_ACQUIRE_NO_MERGE ? *want : merged(cache, want);
-	if (!pindown_serves(want, &wide) && !miss(cache, &wide, cmd))
+	if (!pindown_serves(want, &wide) && !miss(cache, &wide, want, cmd))
 		return 0;
-	return miss(cache, want, cmd);
+	return miss(cache, want, want, cmd);
 }
 
 /**

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A cache's life, from attach to close or the removal of its device. */
+#include <linux/delay.h>
 #include <linux/module.h>
 #include <linux/user_namespace.h>
 
 #include "cache.h"
 #include "params.h"
+
+#define LAST_RETRIES 3		/* of MRs that the driver keeps, before their PD is let go */
+#define LAST_RETRY_MS 100
 
 /* Held for reading while a device is looked up and attached, so that it stays. */
 static DECLARE_RWSEM(devices_sem);
@@ -85,6 +89,7 @@ static struct pindown_cache *new_cache(u32 flags)
 	cache->identity.flags = flags;
 	cache->identity.uid = current_euid();
 	cache->identity.user_ns = get_user_ns(current_user_ns());
+	cache->identity.rdma_cgroup = pindown_rdma_cgroup();
 	cache->identity.pid = get_pid(task_tgid(current));
 	get_task_comm(cache->identity.comm, current->group_leader);
 	cache->settings = (struct pindown_settings){
@@ -111,6 +116,7 @@ static void describe_device(struct pindown_identity *identity, struct ib_pd *pd)
 	/* The other half of the adapter's keys is for what is not cached. */
 	identity->device_entries = device->attrs.max_mr > 0 ? device->attrs.max_mr / 2 : ULONG_MAX;
 	identity->pd_number = pd->res.id;
+	identity->pd_handle = pd->uobject->id;
 }
 
 /* Give a cache that holds its PD an id, and let others find it. */
@@ -206,6 +212,29 @@ void pindown_closed_counters(struct pindown_counters *counters)
 	spin_unlock(&closed_lock);
 }
 
+static void detach(struct pindown_cache *cache)
+{
+	int retry;
+
+	pindown_accounts_delist(&cache->accounts, cache->id);
+	cancel_delayed_work_sync(&cache->sweeper.work);
+	pindown_for_each_entry(cache, revoke, NULL);
+	pindown_reap(cache);
+	pindown_usages_unlist(cache);
+	cancel_delayed_work_sync(&cache->reaper.work);
+	for (retry = 0; retry < LAST_RETRIES && !list_empty(&cache->reaper.failed); retry++) {
+		msleep(LAST_RETRY_MS);
+		pindown_reap(cache);
+	}
+	pindown_give_up_retrying(cache);
+
+	/* Before the file's count falls. Pairs with others_have_it(). */
+	smp_store_mb(cache->attached, false);
+	pindown_pd_drop(&cache->pd);
+	add_closed_counters(&cache->counters);
+	pindown_wake_collector(cache);
+}
+
 /**
  * pindown_detach() - drop every entry, held or not, and the PD
  * @cache: attached or not
@@ -215,17 +244,23 @@ void pindown_closed_counters(struct pindown_counters *counters)
 void pindown_detach(struct pindown_cache *cache)
 {
 	down_write(&cache->attached_sem);
-	if (cache->attached) {
-		pindown_accounts_delist(&cache->accounts, cache->id);
-		cancel_delayed_work_sync(&cache->sweeper.work);
-		pindown_for_each_entry(cache, revoke, NULL);
-		pindown_reap(cache);
-		pindown_usages_free(cache);
-		cancel_delayed_work_sync(&cache->reaper.work);
-		pindown_pd_drop(&cache->pd);
-		WRITE_ONCE(cache->attached, false);
-		add_closed_counters(&cache->counters);
-	}
+	if (cache->attached)
+		detach(cache);
+	up_write(&cache->attached_sem);
+}
+
+/**
+ * pindown_detach_if_empty() - drop the PD, unless the cache has an entry or is busy
+ * @cache: attached or not
+ *
+ * Context: Any task. May sleep.
+ */
+void pindown_detach_if_empty(struct pindown_cache *cache)
+{
+	if (!down_write_trylock(&cache->attached_sem))
+		return;
+	if (cache->attached && xa_empty(&cache->entries))
+		detach(cache);
 	up_write(&cache->attached_sem);
 }
 
@@ -241,7 +276,7 @@ void pindown_close(struct pindown_cache *cache)
 
 	pindown_detach(cache);
 	xa_erase(&pindown_caches, cache->id);
-	while (!pindown_collect(cache, &cookie))
+	while (!pindown_collect(cache, 0, &cookie))
 		cond_resched();
 	pindown_cache_put(cache);
 }

@@ -7,6 +7,7 @@
 
 /* By id, from attach to close. */
 DEFINE_XARRAY_ALLOC1(pindown_caches);
+struct kmem_cache *pindown_usage_slab;
 
 /**
  * pindown_cache_get() - a reference to the first cache in a range of ids
@@ -33,8 +34,12 @@ struct pindown_cache *pindown_cache_get(struct xarray *caches, unsigned long *id
 static void free_cache(struct kref *ref)
 {
 	struct pindown_cache *cache = container_of(ref, struct pindown_cache, ref);
+	int nid;
 
 	WARN_ON_ONCE(!xa_empty(&cache->entries));
+	for_each_node(nid)
+		if (cache->usage[nid])
+			kmem_cache_free(pindown_usage_slab, cache->usage[nid]);
 	xa_destroy(&cache->entries);
 	pindown_pages_free(&cache->table.pages);
 	pindown_accounts_put(&cache->accounts);

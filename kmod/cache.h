@@ -27,7 +27,7 @@ enum pindown_state {
 	PINDOWN_LIVE,		/* cached */
 	PINDOWN_UNKEPT,		/* over a limit: shared, but only while it is held */
 	PINDOWN_DEAD,		/* waits for its holders */
-	PINDOWN_QUEUED,		/* waits to be deregistered */
+	PINDOWN_QUEUED,		/* waits to be deregistered, or tried again */
 	PINDOWN_RETIRED,	/* waits for user space to collect it */
 };
 
@@ -43,8 +43,11 @@ struct pindown_node_usage {
 	atomic_t nr_requests;		/* that the work has yet to finish */
 	unsigned long last_progress;	/* jiffies */
 	atomic_long_t wanted;		/* bytes that the shrinker has asked for */
-	atomic_long_t unpinning;	/* evicted for it, and still pinned */
-	atomic_long_t unpinned;		/* and not yet reported to reclaim */
+	unsigned long last_request;	/* jiffies */
+
+	atomic_long_t unpinning;	/* of entries that are done with, and still pinned */
+	unsigned long last_unpin;	/* jiffies; or when that stopped being zero */
+	atomic_long_t unpinned;		/* for reclaim, and not yet reported to it */
 };
 
 /* Under its cache's lock, except while it is PENDING and for what never changes. */
@@ -67,6 +70,9 @@ struct pindown_entry {
 	struct pindown_charge charge;
 	struct list_head uncharge_link;	/* it is gone, but its bytes still count */
 	bool charged;			/* if not, it is never cached */
+	u8 margin;			/* PINDOWN_SLOT_MARGIN */
+	u32 disowned;			/* holds that end with the address space */
+	unsigned long uncharged;	/* the bytes that its death gave back */
 
 	union {
 		struct pindown_lru_item lru;	/* LIVE */
@@ -88,8 +94,8 @@ struct pindown_owner_ops {
 	int (*register_entry)(struct pindown_entry *entry, struct pindown_ioc_acquire *cmd);
 	/* Returns whether the entry can be freed. May sleep. */
 	bool (*deregister_entry)(struct pindown_entry *entry);
-	/* Whether the pages are unpinned once that returns. */
-	bool unpins;
+	/* Whether the current task can count on queued entries to be unpinned soon. */
+	bool (*worth_waiting_for)(const struct pindown_cache *cache);
 };
 
 /* What user space sees of a cache. */
@@ -101,9 +107,11 @@ struct pindown_table {
 
 /* Finishes, where sleeping is safe, what an entry's death began under the lock. */
 struct pindown_reaper {
-	struct list_head to_uncharge;	/* these three are under the cache's lock */
+	struct list_head to_uncharge;	/* the lists are under the cache's lock */
 	struct list_head queued;
 	struct list_head retired;
+	struct list_head failed;	/* the driver kept their MRs */
+	bool closed;			/* nothing is tried again */
 	struct mutex lock;		/* held while deregistering */
 	struct delayed_work work;
 };
@@ -111,6 +119,12 @@ struct pindown_reaper {
 struct pindown_sweeper {
 	struct delayed_work work;
 	unsigned long compactions;	/* as the last sweep saw them */
+};
+
+/* Of a cache that has outlived its process, under the lock of orphan.c. */
+struct pindown_orphan {
+	struct list_head link;
+	struct file *uverbs;		/* a second reference to the PD's */
 };
 
 /* What the process has asked for. Each field is read and written on its own. */
@@ -125,12 +139,14 @@ struct pindown_identity {
 	u32 flags;			/* PINDOWN_ATTACH_* */
 	kuid_t uid;
 	struct user_namespace *user_ns;
+	const void *rdma_cgroup;	/* only compared; NULL for the root */
 	struct pid *pid;
 	char comm[TASK_COMM_LEN];
 	const struct ib_device *device;	/* only compared */
 	char device_name[IB_DEVICE_NAME_MAX];
 	unsigned long device_entries;	/* the adapter's share of keys for caches */
 	u32 pd_number;
+	u32 pd_handle;
 };
 
 struct pindown_cache {
@@ -151,11 +167,13 @@ struct pindown_cache {
 	struct pindown_settings settings;
 	struct pindown_reaper reaper;
 	struct pindown_sweeper sweeper;
+	struct pindown_orphan orphan;
 
 	/* Under the lock. */
 	struct xarray entries;		/* by slot */
 	struct rb_root index;
 	struct pindown_lru lru;
+	unsigned long pinned;		/* by live entries, a page once for each */
 	struct pindown_counters counters;
 	u32 policy;			/* the one in force */
 
@@ -179,6 +197,12 @@ static inline bool pindown_is_mine(const struct pindown_cache *cache)
 	return cache->watcher->notifier.mm == current->mm;
 }
 
+/* The caller holds a reference to @uverbs. */
+static inline bool pindown_is_on_file(const struct pindown_cache *cache, const struct file *uverbs)
+{
+	return READ_ONCE(cache->attached) && cache->pd.file == uverbs;
+}
+
 static inline u32 pindown_holders(u64 word)
 {
 	return word & PINDOWN_WORD_HOLDERS;
@@ -198,6 +222,7 @@ static inline bool pindown_is_published(const struct pindown_entry *entry)
 
 /* cache.c */
 extern struct xarray pindown_caches;
+extern struct kmem_cache *pindown_usage_slab;
 typedef void pindown_entry_fn(struct pindown_entry *entry, void *arg);
 struct pindown_cache *pindown_cache_get(struct xarray *caches, unsigned long *id,
 					unsigned long last);
@@ -230,7 +255,16 @@ void pindown_charge_entry(struct pindown_entry *entry);
 void pindown_charge_pinned_pages(struct pindown_entry *entry);
 void pindown_uncharge_entry(struct pindown_entry *entry);
 void pindown_finish_uncharge(struct pindown_entry *entry);
-unsigned long pindown_finish_uncharges(struct pindown_cache *cache);
+void pindown_finish_uncharges(struct pindown_cache *cache);
+extern wait_queue_head_t pindown_reclaim_wait;
+void pindown_unpinning_begins(struct pindown_entry *entry);
+void pindown_unpinning_ends(struct pindown_entry *entry);
+
+/* slack.c */
+unsigned long pindown_memlock_limit(void);
+bool pindown_allow_part(struct pindown_entry *entry, const struct pindown_range *part);
+void pindown_allow_parts_early(struct pindown_entry *entry);
+void pindown_return_slack(struct pindown_entry *entry);
 
 /* entry.c */
 extern struct workqueue_struct *pindown_wq;
@@ -244,6 +278,7 @@ u64 pindown_note_use(struct pindown_entry *entry);
 void pindown_queue_dereg(struct pindown_entry *entry);
 bool pindown_queue_if_released(struct pindown_entry *entry);
 void pindown_kill(struct pindown_entry *entry, enum pindown_cause cause);
+void pindown_process_gone(struct pindown_entry *entry);
 void pindown_revoke(struct pindown_entry *entry);
 bool pindown_kill_idle(struct pindown_entry *entry, enum pindown_cause cause);
 
@@ -251,22 +286,26 @@ bool pindown_kill_idle(struct pindown_entry *entry, enum pindown_cause cause);
 void pindown_reaper_init(struct pindown_reaper *reaper);
 void pindown_reap(struct pindown_cache *cache);
 void pindown_try_reap(struct pindown_cache *cache);
+void pindown_retry_later(struct pindown_entry *entry);
+void pindown_give_up_retrying(struct pindown_cache *cache);
 
 /* evict.c */
 unsigned long pindown_evict_for_limit(struct pindown_cache *cache, bool for_ghost,
 				      unsigned long patience);
+unsigned long pindown_evict_overlapping(struct pindown_entry *pending);
 unsigned long pindown_evict_for_pressure(struct pindown_node_usage *usage);
 
 /* limits.c */
 u64 pindown_largest_entry(const struct pindown_cache *cache);
 bool pindown_fit_limits(struct pindown_cache *cache, bool for_ghost);
+bool pindown_fit_overlap(struct pindown_entry *pending);
 bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes, bool for_ghost);
 
 /* shrinker.c */
 int pindown_shrinker_init(void);
 void pindown_shrinker_exit(void);
 struct pindown_node_usage *pindown_usage_get(struct pindown_cache *cache, int nid);
-void pindown_usages_free(struct pindown_cache *cache);
+void pindown_usages_unlist(struct pindown_cache *cache);
 
 /* sweep.c */
 void pindown_sweeper_init(struct pindown_sweeper *sweeper);
@@ -277,7 +316,8 @@ u32 pindown_access_under_policy(const struct pindown_cache *cache, u32 rights);
 unsigned int pindown_checks(const struct pindown_cache *cache, u32 access);
 int pindown_check_pending(struct pindown_entry *entry);
 struct pindown_entry *pindown_prepare(struct pindown_cache *cache,
-				      const struct pindown_range *range, u32 nr_slots);
+				      const struct pindown_range *range,
+				      const struct pindown_range *want, u32 nr_slots);
 void pindown_abandon(struct pindown_entry *entry);
 void pindown_publish(struct pindown_entry *entry, u32 lkey, u32 rkey);
 
@@ -287,7 +327,10 @@ extern const struct pindown_owner_ops pindown_kernel_owner;
 /* owner_user.c */
 extern const struct pindown_owner_ops pindown_user_owner;
 int pindown_commit(struct pindown_cache *cache, const struct pindown_ioc_commit *cmd);
-int pindown_collect(struct pindown_cache *cache, u64 *cookie);
+int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie);
+void pindown_wake_collector(struct pindown_cache *cache);
+void pindown_wait_for_work(struct pindown_cache *cache, struct pindown_ioc_wait *cmd);
+void pindown_wait_for_collector(struct pindown_cache *cache, unsigned long deadline);
 
 /* acquire.c */
 int pindown_acquire(struct pindown_cache *cache, struct pindown_ioc_acquire *cmd);
@@ -305,8 +348,20 @@ u32 pindown_flush(struct pindown_cache *cache, u64 min_length);
 extern struct ib_client pindown_client;
 struct pindown_cache *pindown_attach(const struct pindown_ioc_attach *cmd);
 void pindown_detach(struct pindown_cache *cache);
+void pindown_detach_if_empty(struct pindown_cache *cache);
 void pindown_close(struct pindown_cache *cache);
 void pindown_closed_counters(struct pindown_counters *counters);
+
+/* orphan.c */
+void pindown_close_or_orphan(struct pindown_cache *cache);
+void pindown_review_orphans(void);
+void pindown_orphans_exit(void);
+int pindown_disown(struct pindown_ioc_disown *cmd);
+
+/* yield.c */
+int pindown_check(const struct pindown_ioc_check *cmd);
+void pindown_yield(void);
+int pindown_vacate(const struct pindown_ioc_vacate *cmd);
 
 /* inspect.c */
 struct pindown_cache *pindown_find_visible(u32 id, bool next);

@@ -8,6 +8,9 @@
  */
 #include "cache.h"
 
+/* Reclaim waits here for pins to go. */
+DECLARE_WAIT_QUEUE_HEAD(pindown_reclaim_wait);
+
 /**
  * pindown_charge_entry() - charge for an entry, before it is registered
  * @entry: pending
@@ -91,10 +94,9 @@ void pindown_uncharge_entry(struct pindown_entry *entry)
 }
 
 /* Return the bytes of @entry or, if that is NULL, of the first in the queue. */
-static unsigned long return_bytes(struct pindown_cache *cache, struct pindown_entry *entry)
+static void return_bytes(struct pindown_cache *cache, struct pindown_entry *entry)
 {
 	struct list_head *queue = &cache->reaper.to_uncharge;
-	unsigned long bytes = 0;
 	bool queued;
 
 	/* The reaper comes here before it frees an entry, so the mutex keeps that alive. */
@@ -107,9 +109,8 @@ static unsigned long return_bytes(struct pindown_cache *cache, struct pindown_en
 		list_del_init(&entry->uncharge_link);
 	pindown_unlock(cache);
 	if (queued)
-		bytes = pindown_uncharge_range(&cache->accounts, &entry->charge);
+		entry->uncharged = pindown_uncharge_range(&cache->accounts, &entry->charge);
 	mutex_unlock(pindown_charge_lock(&cache->accounts));
-	return bytes;
 }
 
 /**
@@ -128,15 +129,44 @@ void pindown_finish_uncharge(struct pindown_entry *entry)
  * @cache: the cache
  *
  * Context: Any task. May sleep.
- * Return: how many bytes no other entry of the process covers.
  */
-unsigned long pindown_finish_uncharges(struct pindown_cache *cache)
+void pindown_finish_uncharges(struct pindown_cache *cache)
 {
-	unsigned long bytes = 0;
-
 	while (!list_empty(&cache->reaper.to_uncharge)) {
-		bytes += return_bytes(cache, NULL);
+		return_bytes(cache, NULL);
 		cond_resched();
 	}
-	return bytes;
+}
+
+/**
+ * pindown_unpinning_begins() - let reclaim know of pins that are about to go
+ * @entry: just queued
+ *
+ * Context: The caller holds the cache's lock.
+ */
+void pindown_unpinning_begins(struct pindown_entry *entry)
+{
+	struct pindown_node_usage *usage = entry->usage;
+
+	if (usage && !atomic_long_fetch_add(pindown_charge_size(&entry->charge), &usage->unpinning))
+		WRITE_ONCE(usage->last_unpin, jiffies);
+}
+
+/**
+ * pindown_unpinning_ends() - undo pindown_unpinning_begins()
+ * @entry: about to be freed
+ */
+void pindown_unpinning_ends(struct pindown_entry *entry)
+{
+	struct pindown_node_usage *usage = entry->usage;
+
+	if (!usage)
+		return;
+	/* Only reclaim that is going on now can claim the pages. */
+	if (jiffies - READ_ONCE(usage->last_request) < HZ)
+		atomic_long_add(entry->uncharged, &usage->unpinned);
+	WRITE_ONCE(usage->last_unpin, jiffies);
+	if (atomic_long_sub_and_test(pindown_charge_size(&entry->charge), &usage->unpinning) &&
+	    wq_has_sleeper(&pindown_reclaim_wait))
+		wake_up_all(&pindown_reclaim_wait);
 }

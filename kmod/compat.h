@@ -12,6 +12,38 @@
 #include <linux/slab.h>
 #include <rdma/ib_verbs.h>
 
+/* Names the current task's rdma cgroup, or is NULL for the root. */
+static inline const void *pindown_rdma_cgroup(void)
+{
+	struct cgroup_subsys_state *css = NULL;
+
+#ifdef CONFIG_CGROUP_RDMA
+	rcu_read_lock();
+	css = task_css(current, rdma_cgrp_id);
+	if (!css || !css->parent)
+		css = NULL;
+	rcu_read_unlock();
+#endif
+	return css;
+}
+
+/* The tightest memory.max over the current task, in pages. */
+static inline unsigned long pindown_memcg_limit(void)
+{
+	unsigned long pages = ULONG_MAX;
+#ifdef CONFIG_MEMCG
+	struct page_counter *counter;
+	struct mem_cgroup *memcg;
+
+	rcu_read_lock();
+	memcg = mem_cgroup_from_task(current);
+	for (counter = memcg ? &memcg->memory : NULL; counter; counter = counter->parent)
+		pages = min(pages, READ_ONCE(counter->max));
+	rcu_read_unlock();
+#endif
+	return pages;
+}
+
 #ifdef CONFIG_CGROUP_RDMA
 /* Exported, but declared only in the RDMA core's private header. */
 int ib_rdmacg_try_charge(struct ib_rdmacg_object *object,

@@ -33,6 +33,7 @@ struct pindown_entry *pindown_entry_new(struct pindown_cache *cache,
 	entry->cache = cache;
 	entry->range = *range;
 	entry->state = PINDOWN_PENDING;
+	entry->margin = PAGE_SHIFT;
 	INIT_LIST_HEAD(&entry->uncharge_link);
 	pindown_span_init(&entry->span, &pindown_entry_ops, range->start, range->end);
 
@@ -65,6 +66,9 @@ void pindown_entry_free(struct pindown_entry *entry)
 	pindown_lock(cache);
 	WARN_ON_ONCE(entry->charged || !list_empty(&entry->uncharge_link));
 	pindown_span_unwatch(cache->watcher, &entry->span);
+	pindown_return_slack(entry);
+	if (entry->state >= PINDOWN_QUEUED)
+		pindown_unpinning_ends(entry);
 	xa_erase(&cache->entries, entry->id);
 	pindown_unlock(cache);
 	kmem_cache_free(pindown_entry_slab, entry);
@@ -80,7 +84,7 @@ void pindown_link_entry(struct pindown_entry *entry)
 {
 	struct pindown_node_usage *usage = entry->usage;
 
-	WARN_ON_ONCE(entry->state != PINDOWN_PENDING || !entry->span.watched);
+	WARN_ON_ONCE(entry->state != PINDOWN_PENDING || !pindown_span_intact(&entry->span));
 
 	pindown_index_add(entry);
 	entry->state = entry->charged ? PINDOWN_LIVE : PINDOWN_UNKEPT;
@@ -88,6 +92,7 @@ void pindown_link_entry(struct pindown_entry *entry)
 		return;
 	pindown_lru_add(&entry->cache->lru, &entry->lru, entry->lru.proven);
 	list_add_tail(&entry->usage_link, &usage->entries);
+	entry->cache->pinned += pindown_pinned_size(&entry->range);
 	usage->nr_entries++;
 	WRITE_ONCE(usage->bytes, usage->bytes + pindown_charge_size(&entry->charge));
 }
@@ -104,12 +109,13 @@ static void unlink_entry(struct pindown_entry *entry, enum pindown_cause cause)
 	struct pindown_node_usage *usage = entry->usage;
 	struct pindown_cache *cache = entry->cache;
 
-	pindown_span_unwatch(cache->watcher, &entry->span);
+	pindown_span_mute(&entry->span);
 	rb_erase(&entry->index, &cache->index);
 	if (entry->state == PINDOWN_LIVE) {
 		WRITE_ONCE(entry->slot->serial, 0);
 		pindown_lru_del(&cache->lru, &entry->lru);
 		list_del(&entry->usage_link);
+		cache->pinned -= pindown_pinned_size(&entry->range);
 		usage->nr_entries--;
 		WRITE_ONCE(usage->bytes, usage->bytes - pindown_charge_size(&entry->charge));
 		cache->counters.deaths[cause]++;
@@ -158,6 +164,7 @@ void pindown_queue_dereg(struct pindown_entry *entry)
 
 	pindown_span_unwatch(cache->watcher, &entry->span);
 	pindown_uncharge_entry(entry);
+	pindown_unpinning_begins(entry);
 	entry->state = PINDOWN_QUEUED;
 	list_add_tail(&entry->reap_link, &cache->reaper.queued);
 	wake_reaper(cache);
@@ -172,8 +179,10 @@ void pindown_queue_dereg(struct pindown_entry *entry)
  */
 bool pindown_queue_if_released(struct pindown_entry *entry)
 {
+	u32 ended = entry->cache->watcher->exited ? entry->disowned : 0;
+
 	if ((entry->state != PINDOWN_DEAD && entry->state != PINDOWN_UNKEPT) ||
-	    pindown_holders(pindown_note_use(entry)))
+	    pindown_holders(pindown_note_use(entry)) > ended)
 		return false;
 	if (entry->state == PINDOWN_UNKEPT)
 		unlink_entry(entry, PINDOWN_CAUSE_LIMIT);
@@ -203,7 +212,21 @@ void pindown_kill(struct pindown_entry *entry, enum pindown_cause cause)
 }
 
 /**
- * pindown_revoke() - end an entry, held or not, since its address space or PD is going
+ * pindown_process_gone() - end an entry whose address space has ended, unless it is held
+ * @entry: in any state
+ *
+ * Context: The caller holds the cache's lock.
+ */
+void pindown_process_gone(struct pindown_entry *entry)
+{
+	pindown_kill(entry, PINDOWN_CAUSE_EXIT);
+	pindown_queue_if_released(entry);
+	if (entry->state == PINDOWN_OFFERED)
+		pindown_queue_dereg(entry);
+}
+
+/**
+ * pindown_revoke() - end an entry, held or not, since its PD is going
  * @entry: in any state
  *
  * Context: The caller holds the cache's lock.
@@ -238,13 +261,16 @@ bool pindown_kill_idle(struct pindown_entry *entry, enum pindown_cause cause)
 
 #define to_entry(member) container_of(member, struct pindown_entry, span)
 
-/* A pending entry has nothing to kill: pindown_publish() finds it unwatched. */
+/* A pending entry has nothing to kill: pindown_publish() finds its span not intact. */
 static void entry_lost(struct pindown_span *span, enum pindown_cause cause)
 {
+	struct pindown_entry *entry = to_entry(span);
+
+	WRITE_ONCE(entry->slot->reserved[PINDOWN_SLOT_MAPPED], span->watched);
 	if (cause == PINDOWN_CAUSE_EXIT)
-		pindown_revoke(to_entry(span));
+		pindown_process_gone(entry);
 	else
-		pindown_kill(to_entry(span), cause);
+		pindown_kill(entry, cause);
 }
 
 /* The flag sends hits to the kernel. A pending entry gets it when it is published. */

@@ -54,6 +54,41 @@ unsigned long pindown_evict_for_limit(struct pindown_cache *cache, bool for_ghos
 }
 
 /**
+ * pindown_evict_overlapping() - evict one entry that shares pages with a new one
+ * @pending: the new one
+ *
+ * It looks at one batch of spans, and spares those in use if it can.
+ *
+ * Context: May sleep.
+ * Return: the bytes that the entry pinned, or zero if none went.
+ */
+unsigned long pindown_evict_overlapping(struct pindown_entry *pending)
+{
+	unsigned long start = pending->span.node.start, last = pending->span.node.last, bytes = 0;
+	struct pindown_cache *cache = pending->cache;
+	struct pindown_entry *entry, *victim = NULL;
+	struct interval_tree_node *node;
+	int left = PINDOWN_BATCH;
+
+	pindown_lock(cache);
+	for (node = interval_tree_iter_first(&cache->watcher->spans, start, last); node && left--;
+	     node = interval_tree_iter_next(node, start, last)) {
+		entry = container_of(node, struct pindown_entry, span.node);
+		if (entry->span.ops != &pindown_entry_ops || entry->cache != cache ||
+		    entry->state != PINDOWN_LIVE || pindown_holders(pindown_note_use(entry)))
+			continue;
+		victim = entry;
+		if (!entry->used)
+			break;
+		entry->used = false;
+	}
+	if (victim && pindown_kill_idle(victim, PINDOWN_CAUSE_LIMIT))
+		bytes = pindown_pinned_size(&victim->range);
+	pindown_unlock(cache);
+	return bytes;
+}
+
+/**
  * pindown_evict_for_pressure() - evict one entry of a NUMA node
  * @usage: a cache's entries on that node
  *

@@ -12,6 +12,10 @@
 #define OWN_PATIENCE 256	/* see pindown_evict_for_limit() */
 #define OTHERS_PATIENCE 8
 
+/* A cache's entries may pin its pages this many times over, or this much in any case. */
+#define MAX_OVERLAP 8
+#define FREE_OVERLAP SZ_8M
+
 static unsigned long used(const struct pindown_cache *cache, enum pindown_scope scope,
 			  enum pindown_unit unit)
 {
@@ -31,11 +35,9 @@ static u64 limit(const struct pindown_cache *cache, enum pindown_scope scope,
 /* A quarter of RLIMIT_MEMLOCK stays free, for pins that we never hear of. */
 static unsigned long memlock_share(void)
 {
-	unsigned long bytes = rlimit(RLIMIT_MEMLOCK);
+	unsigned long bytes = pindown_memlock_limit();
 
-	if (bytes == RLIM_INFINITY || ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK))
-		return ULONG_MAX;
-	return bytes - bytes / 4;
+	return bytes == ULONG_MAX ? bytes : bytes - bytes / 4;
 }
 
 /**
@@ -166,6 +168,31 @@ bool pindown_fit_limits(struct pindown_cache *cache, bool for_ghost)
 				if (!evict_one(&search))
 					return false;
 		}
+	}
+	return true;
+}
+
+/**
+ * pindown_fit_overlap() - evict until the pages of a cache are not pinned too many times
+ * @pending: a charged entry whose pages were mostly cached already
+ *
+ * The byte limits count a page once, but the adapter has a translation for each MR.
+ * This makes room for @pending alone, so that an old excess costs it no time.
+ *
+ * Context: May sleep.
+ * Return: whether @pending can be kept.
+ */
+bool pindown_fit_overlap(struct pindown_entry *pending)
+{
+	struct pindown_cache *cache = pending->cache;
+	long bytes = pindown_pinned_size(&pending->range), excess, evicted;
+
+	excess = READ_ONCE(cache->pinned) + bytes -
+		 max_t(long, MAX_OVERLAP * used(cache, PINDOWN_CACHE, PINDOWN_BYTES), FREE_OVERLAP);
+	for (excess = min(excess, bytes); excess > 0; excess -= evicted) {
+		evicted = pindown_evict_overlapping(pending);
+		if (!evicted)
+			return false;
 	}
 	return true;
 }

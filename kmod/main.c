@@ -34,6 +34,11 @@ union argument {
 	struct pindown_ioc_unwatch unwatch;
 	struct pindown_ioc_recheck recheck;
 	struct pindown_ioc_next_change next_change;
+	struct pindown_ioc_wait wait;
+	struct pindown_ioc_check check;
+	struct pindown_ioc_yield yield;
+	struct pindown_ioc_vacate vacate;
+	struct pindown_ioc_disown disown;
 };
 
 /* An ioctl in progress. What it has found and locked is let go when it ends. */
@@ -146,9 +151,9 @@ static int do_collect(struct call *call)
 {
 	struct pindown_ioc_collect *cmd = &call->arg.collect;
 
-	if (cmd->reserved || cmd->reserved2)
+	if (cmd->reserved || cmd->flags > PINDOWN_COLLECT_RETRY)
 		return -EINVAL;
-	return find_own(call, cmd->id) ?: pindown_collect(call->cache, &cmd->cookie);
+	return find_own(call, cmd->id) ?: pindown_collect(call->cache, cmd->flags, &cmd->cookie);
 }
 
 static int do_reap(struct call *call)
@@ -246,6 +251,38 @@ static int do_next_change(struct call *call)
 	return find_monitor(call) ?: pindown_next_change(call->monitor, &call->arg.next_change);
 }
 
+static int do_wait(struct call *call)
+{
+	int err = find_own(call, call->arg.wait.id);
+
+	if (!err)
+		pindown_wait_for_work(call->cache, &call->arg.wait);
+	return err;
+}
+
+static int do_check(struct call *call)
+{
+	return pindown_check(&call->arg.check);
+}
+
+static int do_yield(struct call *call)
+{
+	if (call->arg.yield.flags)
+		return -EINVAL;
+	pindown_yield();
+	return 0;
+}
+
+static int do_vacate(struct call *call)
+{
+	return pindown_vacate(&call->arg.vacate);
+}
+
+static int do_disown(struct call *call)
+{
+	return pindown_disown(&call->arg.disown);
+}
+
 /* @least is the size with which the struct was released, and stays when it grows. */
 #define IOCTL(NAME, name, least, replies)				\
 	[_IOC_NR(PINDOWN_IOC_##NAME)] = {				\
@@ -275,6 +312,11 @@ static const struct operation {
 	IOCTL(UNWATCH, unwatch, 8, false),
 	IOCTL(RECHECK, recheck, 8, false),
 	IOCTL(NEXT_CHANGE, next_change, 16, true),
+	IOCTL(WAIT, wait, 16, true),
+	IOCTL(CHECK, check, 24, false),
+	IOCTL(YIELD, yield, 8, false),
+	IOCTL(VACATE, vacate, 12, false),
+	IOCTL(DISOWN, disown, 32, true),
 };
 
 /* The reply could not be written, so nobody else would let go of what it names. */
@@ -379,7 +421,7 @@ static int pindown_release(struct inode *inode, struct file *file)
 	struct descriptor *descriptor = file->private_data;
 
 	if (descriptor->cache)
-		pindown_close(descriptor->cache);
+		pindown_close_or_orphan(descriptor->cache);
 	if (descriptor->monitor)
 		pindown_monitor_free(descriptor->monitor);
 	kfree(descriptor);
@@ -438,6 +480,7 @@ destroy_slab:
 static void __exit pindown_exit(void)
 {
 	misc_deregister(&pindown_device);
+	pindown_orphans_exit();
 	ib_unregister_client(&pindown_client);
 	pindown_watchers_wait();
 	pindown_shrinker_exit();

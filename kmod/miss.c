@@ -2,14 +2,14 @@
 /*
  * A new entry: what comes before and after its registration, whoever makes that.
  *
- * The range is watched first, and cached only if it is still watched afterwards:
+ * The range is watched first, and cached only if its span is intact afterwards:
  *
  *	miss				munmap
  *	pindown_prepare(): watch
  *	pin the old pages
  *					lock, lose the span, unlock: not live yet
  *					unmap the pages
- *	pindown_publish(): not watched
+ *	pindown_publish(): not intact
  *
  * If pindown_publish() takes the lock first, the event finds a live entry to kill.
  */
@@ -87,15 +87,18 @@ static void give_up_keeping(struct pindown_entry *entry)
 
 static void charge_if_it_fits(struct pindown_entry *entry)
 {
-	unsigned long bytes = pindown_pinned_size(&entry->range);
 	struct pindown_cache *cache = entry->cache;
-	bool ghost = pindown_lru_has_ghost(&cache->lru, entry->range.start);
+	unsigned long before = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_BYTES);
+	unsigned long bytes = pindown_pinned_size(&entry->range);
+	bool ghost = pindown_lru_has_ghost(&cache->lru, entry->range.start), overlaps;
 
 	if (bytes > pindown_largest_entry(cache))
 		return;
 	entry->lru.proven = ghost;
 	pindown_charge_entry(entry);
-	if (!pindown_fit_limits(cache, ghost) || !pindown_fit_memlock(cache, bytes, ghost))
+	overlaps = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_BYTES) < before + bytes / 2;
+	if ((overlaps && !pindown_fit_overlap(entry)) || !pindown_fit_limits(cache, ghost) ||
+	    !pindown_fit_memlock(cache, bytes, ghost))
 		give_up_keeping(entry);
 }
 
@@ -103,13 +106,15 @@ static void charge_if_it_fits(struct pindown_entry *entry)
  * pindown_prepare() - a pending entry: watched and charged, where it can be
  * @cache: attached, and of the current process
  * @range: what it will serve
+ * @want: the part of that which the caller asked for
  * @nr_slots: its slot must be below this
  *
  * Context: May sleep. Takes the mmap lock.
  * Return: the entry, for pindown_publish() or pindown_abandon(); or an ERR_PTR().
  */
 struct pindown_entry *pindown_prepare(struct pindown_cache *cache,
-				      const struct pindown_range *range, u32 nr_slots)
+				      const struct pindown_range *range,
+				      const struct pindown_range *want, u32 nr_slots)
 {
 	struct pindown_entry *entry = pindown_entry_new(cache, range, nr_slots);
 	int err;
@@ -120,6 +125,10 @@ struct pindown_entry *pindown_prepare(struct pindown_cache *cache,
 	pindown_span_watch(cache->watcher, &entry->span);
 	pindown_unlock(cache);
 	err = pindown_check_pending(entry);
+	if (!err) {
+		pindown_allow_parts_early(entry);
+		err = pindown_allow_part(entry, want) ? 0 : -EDQUOT;
+	}
 	if (err) {
 		pindown_entry_free(entry);
 		return ERR_PTR(err);
@@ -169,18 +178,19 @@ static bool pages_fit(struct pindown_entry *entry)
 void pindown_publish(struct pindown_entry *entry, u32 lkey, u32 rkey)
 {
 	struct pindown_cache *cache = entry->cache;
-	u32 access = entry->range.access;
+	u32 access = entry->range.access, allowed;
 	bool raced;
 
 	if (entry->charged && !pages_fit(entry))
 		give_up_keeping(entry);
 
 	pindown_lock(cache);
-	raced = !entry->span.watched;
-	if (!raced && access == pindown_access_under_policy(cache, access & ~PINDOWN_ACCESS_EXACT)) {
+	raced = !pindown_span_intact(&entry->span);
+	allowed = pindown_access_under_policy(cache, access & ~PINDOWN_ACCESS_EXACT);
+	if (!raced && (access == allowed || access == (allowed | PINDOWN_ACCESS_EXACT))) {
 		pindown_link_entry(entry);
 	} else {
-		pindown_span_unwatch(cache->watcher, &entry->span);
+		pindown_span_mute(&entry->span);
 		pindown_uncharge_entry(entry);
 		entry->state = PINDOWN_DEAD;
 	}

@@ -11,14 +11,26 @@ static bool watch_again(struct pindown_entry *entry)
 	struct pindown_cache *cache = entry->cache;
 	bool again;
 
-	if (READ_ONCE(entry->span.watched))
+	if (pindown_span_intact(&entry->span))
 		return false;
 	pindown_lock(cache);
+	pindown_span_unwatch(cache->watcher, &entry->span);
 	again = pindown_span_watch(cache->watcher, &entry->span);
 	cache->counters.registrations += again;
 	cache->counters.races += again;
 	pindown_unlock(cache);
 	return again;
+}
+
+/* An MR that cannot be taken back serves its caller, but must not be cached. */
+static bool take_back(struct pindown_entry *entry)
+{
+	if (!pindown_mr_deregister(&entry->mr))
+		return true;
+	pindown_lock(entry->cache);
+	pindown_span_mute(&entry->span);
+	pindown_unlock(entry->cache);
+	return false;
 }
 
 static int register_now(struct pindown_entry *entry, struct pindown_ioc_acquire *cmd)
@@ -29,11 +41,10 @@ static int register_now(struct pindown_entry *entry, struct pindown_ioc_acquire 
 		err = pindown_mr_register(&entry->mr, entry->cache->pd.pd, &entry->range);
 		if (err)
 			break;
-		if (attempt++ == MAX_ATTEMPTS || !watch_again(entry)) {
+		if (attempt++ == MAX_ATTEMPTS || !watch_again(entry) || !take_back(entry)) {
 			pindown_publish(entry, entry->mr.mr->lkey, entry->mr.mr->rkey);
 			return 0;
 		}
-		pindown_mr_deregister(&entry->mr);
 		err = pindown_check_pending(entry);
 	} while (!err);
 
@@ -43,12 +54,21 @@ static int register_now(struct pindown_entry *entry, struct pindown_ioc_acquire 
 
 static bool deregister_now(struct pindown_entry *entry)
 {
-	pindown_mr_deregister(&entry->mr);
+	if (!pindown_mr_deregister(&entry->mr))
+		return true;
+	pindown_lock(entry->cache);
+	pindown_retry_later(entry);
+	pindown_unlock(entry->cache);
+	return false;
+}
+
+static bool always(const struct pindown_cache *cache)
+{
 	return true;
 }
 
 const struct pindown_owner_ops pindown_kernel_owner = {
 	.register_entry = register_now,
 	.deregister_entry = deregister_now,
-	.unpins = true,
+	.worth_waiting_for = always,
 };

@@ -33,7 +33,7 @@ static void reap_and_unlock(struct pindown_cache *cache, unsigned long most)
 }
 
 /**
- * pindown_reap() - deregister, or retire, all that was queued before the call
+ * pindown_reap() - deregister, or retire, all that was queued or had failed before the call
  * @cache: the cache
  *
  * Context: Any task. Sleeps, also for whoever is reaping already.
@@ -41,6 +41,9 @@ static void reap_and_unlock(struct pindown_cache *cache, unsigned long most)
 void pindown_reap(struct pindown_cache *cache)
 {
 	mutex_lock(&cache->reaper.lock);
+	pindown_lock(cache);
+	list_splice_tail_init(&cache->reaper.failed, &cache->reaper.queued);
+	pindown_unlock(cache);
 	reap_and_unlock(cache, ULONG_MAX);
 }
 
@@ -54,6 +57,43 @@ void pindown_try_reap(struct pindown_cache *cache)
 {
 	if (!list_empty(&cache->reaper.queued) && mutex_trylock(&cache->reaper.lock))
 		reap_and_unlock(cache, REAPS_PER_MISS);
+}
+
+/**
+ * pindown_retry_later() - keep an entry that could not be deregistered
+ * @entry: queued or retired, and on no list. A sweep reaps it, at the latest.
+ *
+ * Context: The caller holds the cache's lock.
+ */
+void pindown_retry_later(struct pindown_entry *entry)
+{
+	entry->state = PINDOWN_QUEUED;
+	list_add_tail(&entry->reap_link, &entry->cache->reaper.failed);
+}
+
+/**
+ * pindown_give_up_retrying() - forget the MRs that the driver still keeps
+ * @cache: being detached
+ *
+ * Context: May sleep.
+ */
+void pindown_give_up_retrying(struct pindown_cache *cache)
+{
+	struct pindown_entry *entry, *next;
+	LIST_HEAD(failed);
+
+	/* Or a flush might be trying one just now. */
+	mutex_lock(&cache->reaper.lock);
+	pindown_lock(cache);
+	cache->reaper.closed = true;
+	list_splice_init(&cache->reaper.failed, &failed);
+	pindown_unlock(cache);
+	mutex_unlock(&cache->reaper.lock);
+
+	list_for_each_entry_safe(entry, next, &failed, reap_link) {
+		pindown_entry_free(entry);
+		cond_resched();
+	}
 }
 
 static void reap_work(struct work_struct *work)
@@ -73,6 +113,7 @@ void pindown_reaper_init(struct pindown_reaper *reaper)
 	INIT_LIST_HEAD(&reaper->to_uncharge);
 	INIT_LIST_HEAD(&reaper->queued);
 	INIT_LIST_HEAD(&reaper->retired);
+	INIT_LIST_HEAD(&reaper->failed);
 	mutex_init(&reaper->lock);
 	INIT_DELAYED_WORK(&reaper->work, reap_work);
 }

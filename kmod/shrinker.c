@@ -13,13 +13,11 @@
 static struct shrinker *shrinker;
 static struct list_lru usages;
 static bool usages_ready;
-static struct kmem_cache *usage_slab;
-static DECLARE_WAIT_QUEUE_HEAD(request_finished);
 
 static void finish_request(struct pindown_node_usage *usage)
 {
 	if (atomic_dec_and_test(&usage->nr_requests))
-		wake_up_all(&request_finished);
+		wake_up_all(&pindown_reclaim_wait);
 }
 
 static void reclaim_work(struct work_struct *work)
@@ -27,17 +25,11 @@ static void reclaim_work(struct work_struct *work)
 	struct pindown_node_usage *usage =
 		container_of(work, struct pindown_node_usage, reclaim_work);
 	long wanted = atomic_long_xchg(&usage->wanted, 0);
-	struct pindown_cache *cache = usage->cache;
-	unsigned long bytes, freed = 0;
+	unsigned long bytes;
 
-	for (; wanted > 0 && (bytes = pindown_evict_for_pressure(usage)); wanted -= bytes) {
-		atomic_long_add(bytes, &usage->unpinning);
-		freed += pindown_finish_uncharges(cache);
-	}
-	pindown_reap(cache);
-	atomic_long_set(&usage->unpinning, 0);
-	if (cache->owner->unpins)
-		atomic_long_add(freed, &usage->unpinned);
+	while (wanted > 0 && (bytes = pindown_evict_for_pressure(usage)))
+		wanted -= bytes;
+	pindown_reap(usage->cache);
 	WRITE_ONCE(usage->last_progress, jiffies);
 	finish_request(usage);
 }
@@ -56,7 +48,7 @@ struct pindown_node_usage *pindown_usage_get(struct pindown_cache *cache, int ni
 
 	if (usage)
 		return usage;
-	usage = pindown_alloc_for_lru(usage_slab, &usages, nid);
+	usage = pindown_alloc_for_lru(pindown_usage_slab, &usages, nid);
 	if (!usage)
 		return NULL;
 	INIT_LIST_HEAD(&usage->link);
@@ -66,7 +58,7 @@ struct pindown_node_usage *pindown_usage_get(struct pindown_cache *cache, int ni
 
 	first = cmpxchg(&cache->usage[nid], NULL, usage);
 	if (first) {
-		kmem_cache_free(usage_slab, usage);
+		kmem_cache_free(pindown_usage_slab, usage);
 		return first;
 	}
 	list_lru_add_obj(&usages, &usage->link);
@@ -74,12 +66,12 @@ struct pindown_node_usage *pindown_usage_get(struct pindown_cache *cache, int ni
 }
 
 /**
- * pindown_usages_free() - take a cache out of the shrinker's sight
+ * pindown_usages_unlist() - take a cache out of the shrinker's sight
  * @cache: with no live entry, now or later
  *
  * Context: Sleeps until the workers have finished.
  */
-void pindown_usages_free(struct pindown_cache *cache)
+void pindown_usages_unlist(struct pindown_cache *cache)
 {
 	struct pindown_node_usage *usage;
 	int nid;
@@ -90,7 +82,6 @@ void pindown_usages_free(struct pindown_cache *cache)
 			continue;
 		list_lru_del_obj(&usages, &usage->link);
 		flush_work(&usage->reclaim_work);
-		kmem_cache_free(usage_slab, usage);
 	}
 }
 
@@ -121,6 +112,7 @@ static PINDOWN_LRU_WALKER(request_share)
 	unsigned long bytes = READ_ONCE(usage->bytes);
 	const struct round *round = arg;
 
+	WRITE_ONCE(usage->last_request, jiffies);
 	if (bytes) {
 		atomic_long_add(DIV_ROUND_UP(bytes * round->wanted, round->total), &usage->wanted);
 		if (atomic_inc_return(&usage->nr_requests) == 1)
@@ -135,9 +127,13 @@ static PINDOWN_LRU_WALKER(note_busy)
 {
 	struct pindown_node_usage *usage = to_usage(item);
 	struct round *round = arg;
+	bool evicting = atomic_read(&usage->nr_requests) &&
+			jiffies - READ_ONCE(usage->last_progress) < STUCK_AFTER;
+	bool unpinning = atomic_long_read(&usage->unpinning) &&
+			 jiffies - READ_ONCE(usage->last_unpin) < STUCK_AFTER;
 
-	round->busy |= usage->cache->owner->unpins && atomic_read(&usage->nr_requests) &&
-		       time_before(jiffies, READ_ONCE(usage->last_progress) + STUCK_AFTER);
+	round->busy |= (evicting || unpinning) &&
+		       usage->cache->owner->worth_waiting_for(usage->cache);
 	return LRU_SKIP;
 }
 
@@ -196,7 +192,7 @@ static unsigned long scan_pages(struct shrinker *unused, struct shrink_control *
 	if (round.total) {
 		walk(sc, request_share, &round);
 		if (may_wait)
-			wait_event_timeout(request_finished, !workers_busy(sc), ROUND_WAIT);
+			wait_event_timeout(pindown_reclaim_wait, !workers_busy(sc), ROUND_WAIT);
 	}
 	walk(sc, take_credit, &round);
 	return round.freed ?: may_wait ? SHRINK_STOP : 0;
@@ -216,8 +212,8 @@ static struct shrinker shrinker_model = {
  */
 int pindown_shrinker_init(void)
 {
-	usage_slab = KMEM_CACHE(pindown_node_usage, SLAB_ACCOUNT);
-	if (!usage_slab)
+	pindown_usage_slab = KMEM_CACHE(pindown_node_usage, SLAB_ACCOUNT);
+	if (!pindown_usage_slab)
 		return -ENOMEM;
 	shrinker = pindown_shrinker_new(&shrinker_model);
 	if (!shrinker)
@@ -231,7 +227,7 @@ int pindown_shrinker_init(void)
 free_shrinker:
 	shrinker_free(shrinker);
 destroy_slab:
-	kmem_cache_destroy(usage_slab);
+	kmem_cache_destroy(pindown_usage_slab);
 	return -ENOMEM;
 }
 
@@ -242,5 +238,5 @@ void pindown_shrinker_exit(void)
 {
 	shrinker_free(shrinker);
 	list_lru_destroy(&usages);
-	kmem_cache_destroy(usage_slab);
+	kmem_cache_destroy(pindown_usage_slab);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A cache's periodic sweep: the idle time, compaction, and limits that fell. */
+/* A cache's periodic sweep: the idle time, compaction, limits that fell, and retries. */
 #include <linux/mm.h>
 
 #include "cache.h"
@@ -56,9 +56,9 @@ static void sweep_entry(struct pindown_entry *entry, void *arg)
 {
 	const struct sweep *sweep = arg;
 
-	/* After exec(), with the descriptor still open, no holder will ever release. */
+	/* One that was never watched has not heard of it. */
 	if (entry->cache->watcher->exited)
-		pindown_revoke(entry);
+		pindown_process_gone(entry);
 	if (entry->state == PINDOWN_LIVE) {
 		pindown_note_use(entry);
 		if (jiffies_to_msecs(jiffies - entry->last_used) >= sweep->idle_ms)
@@ -79,6 +79,8 @@ static void sweep_work(struct work_struct *work)
 
 	pindown_for_each_entry(cache, sweep_entry, &sweep);
 	pindown_fit_limits(cache, false);
+	if (!list_empty(&cache->reaper.failed))
+		pindown_reap(cache);
 	if (!xa_empty(&cache->entries))
 		pindown_sweep_later(cache);
 }

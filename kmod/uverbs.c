@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* All that the module knows of uverbs' insides, and of drivers. */
 #include <linux/cdev.h>
+#include <linux/fault-inject.h>
 #include <linux/file.h>
 #include <rdma/ib_marshall.h>
 #include <rdma/uverbs_std_types.h>
@@ -210,24 +211,40 @@ int pindown_mr_register(struct pindown_mr *mr, struct ib_pd *pd,
 	return 0;
 }
 
+/* No software device ever keeps an MR, so /proc/PID/fail-nth can pretend that one does. */
+static bool injected_fault(void)
+{
+#ifdef CONFIG_FAULT_INJECTION
+	static DECLARE_FAULT_ATTR(attr);
+
+	return should_fail(&attr, 1);
+#else
+	return false;
+#endif
+}
+
 /**
  * pindown_mr_deregister() - undo pindown_mr_register(), if that succeeded
  * @mr: the MR
  *
  * Context: Any task. Sleeps, and takes page locks.
+ * Return: 0, or the driver's error. Then the MR is as it was.
  */
-void pindown_mr_deregister(struct pindown_mr *mr)
+int pindown_mr_deregister(struct pindown_mr *mr)
 {
 	struct ib_device *device;
 	int err;
 
 	if (!mr->mr)
-		return;
+		return 0;
 	device = mr->mr->device;
-	err = ib_dereg_mr(mr->mr);
-	if (err)
+	err = injected_fault() ? -EIO : ib_dereg_mr(mr->mr);
+	if (err) {
 		pr_err_ratelimited("%s: the driver kept an MR (error %d)\n",
 				   dev_name(&device->dev), err);
+		return err;
+	}
 	ib_rdmacg_uncharge(&mr->cgroup, device, RDMACG_RESOURCE_HCA_OBJECT);
 	mr->mr = NULL;
+	return 0;
 }

@@ -37,6 +37,6 @@ int pindown_pd_hold(struct pindown_pd *held, struct ib_device *device,
 void pindown_pd_drop(struct pindown_pd *held);
 int pindown_mr_register(struct pindown_mr *mr, struct ib_pd *pd,
 			const struct pindown_range *range);
-void pindown_mr_deregister(struct pindown_mr *mr);
+int pindown_mr_deregister(struct pindown_mr *mr);
 
 #endif

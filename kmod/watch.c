@@ -30,6 +30,7 @@ static void watch_lost(struct pindown_span *span, enum pindown_cause cause)
 {
 	struct pindown_watch *watch = to_watch(span);
 
+	pindown_span_unwatch(watch->monitor->watcher, span);
 	set_state(watch, PINDOWN_WATCH_CHANGED);
 	if (list_empty(&watch->monitor->changes))
 		queue_work(system_dfl_wq, &watch->monitor->wake_work);

@@ -136,6 +136,7 @@ bool pindown_span_watch(struct pindown_watcher *watcher, struct pindown_span *sp
 	interval_tree_insert(&span->node, &watcher->spans);
 	watcher->nr_spans++;
 	span->watched = true;
+	span->muted = false;
 	return true;
 }
 
@@ -179,7 +180,10 @@ void pindown_span_confirm(struct pindown_span *span)
 static void lose(struct pindown_watcher *watcher, struct pindown_span *span,
 		 enum pindown_cause cause)
 {
-	pindown_span_unwatch(watcher, span);
+	if (cause == PINDOWN_CAUSE_CHANGE)
+		pindown_span_mute(span);
+	else
+		pindown_span_unwatch(watcher, span);
 	span->ops->lost(span, cause);
 }
 
@@ -236,6 +240,8 @@ static void tell_span(struct pindown_span *span, void *arg)
 	const struct start *start = arg;
 	const struct mmu_notifier_range *range = start->range;
 
+	if (span->muted && range->event != MMU_NOTIFY_UNMAP)
+		return;
 	if (keeps_pages(range)) {
 		span->reprotected = true;
 		span->ops->suspicion_changed(span);
@@ -319,6 +325,7 @@ static struct mmu_notifier *alloc_watcher(struct mm_struct *mm)
 	}
 	spin_lock_init(&watcher->lock);
 	INIT_LIST_HEAD(&watcher->walks);
+	init_waitqueue_head(&watcher->collector.wait);
 	atomic_inc(&nr_watchers);
 	return &watcher->notifier;
 }

@@ -21,7 +21,7 @@ struct pindown_span;
  * must not sleep or allocate.
  */
 struct pindown_span_ops {
-	/* The pages are about to change. The span is no longer watched. */
+	/* The pages are about to change. The span is now unwatched, or for a CHANGE muted. */
 	void (*lost)(struct pindown_span *span, enum pindown_cause cause);
 	/* The answer of pindown_span_suspect() may have changed. */
 	void (*suspicion_changed)(struct pindown_span *span);
@@ -33,6 +33,7 @@ struct pindown_span {
 	struct list_head split_link;	/* while its pages are being compared */
 	u16 first_noted;		/* its place in pindown_split.pages */
 	bool watched;
+	bool muted;			/* it hears only of its unmapping */
 	bool reprotected;		/* since the mappings were last checked */
 };
 
@@ -53,8 +54,16 @@ struct pindown_split {
 	unsigned int nr_tried;		/* those, and the ones that could not be noted */
 };
 
+/* The thread that deregisters for the process's caches, where user space owns the MRs. */
+struct pindown_collector {
+	wait_queue_head_t wait;		/* for it, and for those who wait for it */
+	atomic_t calls;			/* how often it was given work */
+	bool present;
+};
+
 struct pindown_watcher {
 	struct mmu_notifier notifier;
+	struct pindown_collector collector;
 
 	/* Guards what follows, the spans, and whatever the clients' ops touch. */
 	spinlock_t lock;
@@ -69,6 +78,19 @@ struct pindown_watcher {
 	unsigned long nr_watches;
 	bool exited;
 };
+
+/* Whether a span's pages have been the same since it began to be watched. */
+static inline bool pindown_span_intact(const struct pindown_span *span)
+{
+	return READ_ONCE(span->watched) && !READ_ONCE(span->muted);
+}
+
+/* Stop caring about a span's pages. The caller holds the watcher's lock. */
+static inline void pindown_span_mute(struct pindown_span *span)
+{
+	list_del_init(&span->split_link);
+	span->muted = true;
+}
 
 /* Whether a span's pages are still there, but must be confirmed before they are used. */
 static inline bool pindown_span_suspect(const struct pindown_span *span)

@@ -10,7 +10,8 @@
  * A cache lives until its descriptor is closed and its table unmapped. An ioctl
  * names it by id, on any descriptor, with 0 for the descriptor's own. So a
  * process can map each cache's table, close that descriptor, and work on all its
- * caches through one more.
+ * caches through one more. When the address space ends, held entries stay, as
+ * plain MRs would, for as long as another process has the PD's uverbs descriptor.
  *
  * Every argument starts with its own size, and may grow at its end: the kernel
  * takes any size from that of ABI 1 up, reads missing fields as zero, and writes
@@ -95,7 +96,7 @@ struct pindown_word {
  *	for both
  * @serial: differs from that of the slot's earlier entries, and is zero once
  *	this one is dead. It lags behind the word, so it only saves a vain hold.
- * @reserved: zero
+ * @reserved: see PINDOWN_SLOT_MAPPED and PINDOWN_SLOT_MARGIN; the rest is zero
  */
 struct pindown_slot {
 	__aligned_u64 start;
@@ -108,6 +109,14 @@ struct pindown_slot {
 	__u32 serial;
 	__u32 reserved[5];
 };
+
+/* In @reserved: nonzero while no part of the range can have been unmapped. */
+#define PINDOWN_SLOT_MAPPED	0
+/*
+ * In @reserved: a request should leave out less than 2 to this power of bytes, at
+ * either end of the entry. Its holder would pin them too. ACQUIRE can raise it.
+ */
+#define PINDOWN_SLOT_MARGIN	1
 
 /* What becomes of keys with remote rights, from the strictest up. */
 enum pindown_policy {
@@ -216,6 +225,9 @@ struct pindown_ioc_detach {
  * for its holders, and gone with the last release. If it was a limit, further
  * ACQUIREs share the entry for as long as it is held and its pages stay.
  *
+ * A part of an entry whose other pages the caller's limits could not spare gets an
+ * entry of its own, with PINDOWN_ACCESS_EXACT.
+ *
  *   EINVAL      empty or overflowing range, impossible rights, or @iova and
  *               @start differ in their page offset
  *   EFAULT      the range is not mapped, or not with these rights
@@ -265,13 +277,21 @@ struct pindown_ioc_commit {
 
 #define PINDOWN_IOC_COMMIT PINDOWN_IOC(3)
 
+/* Leave it first in the queue. */
+#define PINDOWN_COLLECT_PEEK	(1U << 0)
+/* It could not be deregistered: queue it again within two seconds. */
+#define PINDOWN_COLLECT_RETRY	(1U << 1)
+
 /**
  * struct pindown_ioc_collect - take a registration that TRACK has finished with
  * @size: sizeof(struct pindown_ioc_collect)
  * @reserved: zero
  * @cookie: output, from COMMIT; the caller deregisters it
  * @id: the cache
- * @reserved2: zero
+ * @flags: PINDOWN_COLLECT_*
+ *
+ * A caller that looks with PEEK, deregisters, and only then takes the entry lets
+ * reclaim and YIELD wait for the pins.
  *
  *   ENOENT  none waits
  */
@@ -280,7 +300,7 @@ struct pindown_ioc_collect {
 	__u32 reserved;
 	__aligned_u64 cookie;
 	__u32 id;
-	__u32 reserved2;
+	__u32 flags;
 };
 
 #define PINDOWN_IOC_COLLECT PINDOWN_IOC(4)
@@ -555,7 +575,8 @@ struct pindown_ioc_node {
  *
  * The states are an array of PINDOWN_MAX_WATCHES __u32, by handle, at offset 0 of
  * the descriptor. Any part of it can be mapped, MAP_SHARED and read-only. Read a
- * state with acquire ordering. A child reads PINDOWN_WATCH_CHANGED throughout.
+ * state with acquire ordering. A child reads PINDOWN_WATCH_CHANGED throughout. The
+ * state of a handle that WATCH never gave may raise SIGBUS.
  *
  * poll() gives POLLIN while NEXT_CHANGE has something to give. The ioctls below
  * give ENOTCONN on a descriptor that is no monitor, and EPERM in another address
@@ -661,5 +682,108 @@ struct pindown_ioc_next_change {
 };
 
 #define PINDOWN_IOC_NEXT_CHANGE PINDOWN_IOC(16)
+
+/**
+ * struct pindown_ioc_wait - sleep until there may be something to COLLECT
+ * @size: sizeof(struct pindown_ioc_wait)
+ * @id: any cache of the caller's; the wait is for all of them
+ * @seen: 0 at first; on return, the value for the next call
+ * @alone: output, 1 if every other thread of the process has exited
+ *
+ * It also returns at a signal, when a cache is detached, and after a second.
+ */
+struct pindown_ioc_wait {
+	__u32 size;
+	__u32 id;
+	__u32 seen;
+	__u32 alone;
+};
+
+#define PINDOWN_IOC_WAIT PINDOWN_IOC(17)
+
+/* The ioctls below work on any descriptor, and need no cache of the caller's. */
+
+/**
+ * struct pindown_ioc_check - whether evicting could help a registration
+ * @size: sizeof(struct pindown_ioc_check)
+ * @access: enum ibv_access_flags
+ * @start: first byte
+ * @length: bytes
+ *
+ *   EINVAL      empty or overflowing range
+ *   ENOMEM      the range alone exceeds RLIMIT_MEMLOCK
+ *   EFAULT      the range is not mapped, or not with these rights
+ *   EOPNOTSUPP  this memory is never cached, and the kernel may refuse to pin it
+ *   EINTR       a fatal signal
+ */
+struct pindown_ioc_check {
+	__u32 size;
+	__u32 access;
+	__aligned_u64 start;
+	__aligned_u64 length;
+};
+
+#define PINDOWN_IOC_CHECK PINDOWN_IOC(18)
+
+/**
+ * struct pindown_ioc_yield - deregister the idle entries of the caller's job
+ * @size: sizeof(struct pindown_ioc_yield)
+ * @flags: zero
+ *
+ * Those are the other processes with the caller's user, or in its rdma cgroup if
+ * that is not the root. It waits up to a second for those that use TRACK and WAIT.
+ */
+struct pindown_ioc_yield {
+	__u32 size;
+	__u32 flags;
+};
+
+#define PINDOWN_IOC_YIELD PINDOWN_IOC(19)
+
+/**
+ * struct pindown_ioc_vacate - make other processes' caches let go of a PD
+ * @size: sizeof(struct pindown_ioc_vacate)
+ * @uverbs_fd: the descriptor on which the PD was allocated
+ * @pd_handle: the PD's handle on @uverbs_fd
+ *
+ * They yield their idle entries, and are detached if that leaves them none.
+ *
+ *   EBADF  @uverbs_fd is not open
+ */
+struct pindown_ioc_vacate {
+	__u32 size;
+	__s32 uverbs_fd;
+	__u32 pd_handle;
+};
+
+#define PINDOWN_IOC_VACATE PINDOWN_IOC(20)
+
+/**
+ * struct pindown_ioc_disown - release a hold that the caller inherited
+ * @size: sizeof(struct pindown_ioc_disown)
+ * @id: the cache, which is another process's
+ * @uverbs_fd: the descriptor of its PD
+ * @slot: the entry's slot
+ * @lkey: the entry's local key
+ * @reserved: zero
+ * @cookie: output; if not zero, from COMMIT, and the caller deregisters it
+ *
+ * It takes effect once the cache's own address space has ended.
+ *
+ *   EBADF   @uverbs_fd is not open
+ *   ESRCH   no attached cache has this id, and a PD on @uverbs_fd
+ *   ENOENT  the slot has no entry with this key
+ */
+struct pindown_ioc_disown {
+	__u32 size;
+	__u32 id;
+	__s32 uverbs_fd;
+	__u32 slot;
+	__u32 lkey;
+	__u32 reserved;
+	__aligned_u64 cookie;
+};
+
+#define PINDOWN_IOC_DISOWN PINDOWN_IOC(21)
 
 #endif

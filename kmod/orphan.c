@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Caches that outlive their process.
+ *
+ * A plain MR lasts until the last close of its uverbs file, so a server can register,
+ * call daemon(3), and go on in the child. Its held entries must last as long. But a
+ * cache keeps that file open itself, and nothing tells when the others have closed
+ * it. So a worker looks, for as long as there is an orphan.
+ */
+#include <linux/file.h>
+#include <linux/module.h>
+
+#include "cache.h"
+
+#define REVIEW_PERIOD (HZ / 4)
+
+static DEFINE_MUTEX(orphans_lock);
+static LIST_HEAD(orphans);	/* those of one file lie together */
+
+#define for_each_orphan(cache) list_for_each_entry(cache, &orphans, orphan.link)
+
+/* Whether a file has references besides those of its orphans, of which @cache is the first. */
+static bool others_have_it(struct pindown_cache *cache)
+{
+	struct file *uverbs = cache->orphan.uverbs;
+	long others = file_count(uverbs);
+
+	/* Pairs with detach(): a reference that is gone is not subtracted. */
+	smp_rmb();
+	list_for_each_entry_from(cache, &orphans, orphan.link) {
+		if (cache->orphan.uverbs != uverbs)
+			break;
+		others -= 1 + READ_ONCE(cache->attached);
+	}
+	return others > 0;
+}
+
+static void review_work(struct work_struct *work)
+{
+	pindown_review_orphans();
+}
+
+static DECLARE_DELAYED_WORK(review, review_work);
+
+/**
+ * pindown_review_orphans() - close the orphans that nobody can use any more
+ *
+ * Context: Any task. May sleep.
+ */
+void pindown_review_orphans(void)
+{
+	struct pindown_cache *cache, *next;
+	struct file *uverbs = NULL;
+	LIST_HEAD(unused);
+	bool open = false;
+
+	mutex_lock(&orphans_lock);
+	list_for_each_entry_safe(cache, next, &orphans, orphan.link) {
+		if (cache->orphan.uverbs != uverbs)
+			open = others_have_it(cache);
+		uverbs = cache->orphan.uverbs;
+		if (!open || xa_empty(&cache->entries) || !READ_ONCE(cache->attached))
+			list_move(&cache->orphan.link, &unused);
+	}
+	if (!list_empty(&orphans))
+		queue_delayed_work(system_dfl_wq, &review, REVIEW_PERIOD);
+	mutex_unlock(&orphans_lock);
+
+	list_for_each_entry_safe(cache, next, &unused, orphan.link) {
+		uverbs = cache->orphan.uverbs;
+		pindown_close(cache);
+		fput(uverbs);
+		module_put(THIS_MODULE);
+	}
+}
+
+static void add_orphan(struct pindown_cache *orphan)
+{
+	struct pindown_cache *cache;
+
+	__module_get(THIS_MODULE);
+	mutex_lock(&orphans_lock);
+	for_each_orphan(cache)
+		if (cache->orphan.uverbs == orphan->orphan.uverbs)
+			break;
+	list_add_tail(&orphan->orphan.link, &cache->orphan.link);
+	mutex_unlock(&orphans_lock);
+}
+
+/**
+ * pindown_close_or_orphan() - pindown_close(), as soon as no held key can be missed
+ * @cache: whose file is gone
+ *
+ * Context: As pindown_detach().
+ */
+void pindown_close_or_orphan(struct pindown_cache *cache)
+{
+	u64 cookie;
+
+	down_read(&cache->attached_sem);
+	if (cache->attached && READ_ONCE(cache->watcher->exited) && file_count(cache->pd.file) > 1)
+		cache->orphan.uverbs = get_file(cache->pd.file);
+	up_read(&cache->attached_sem);
+
+	if (cache->orphan.uverbs) {
+		pindown_flush(cache, 0);
+		while (!pindown_collect(cache, 0, &cookie))
+			cond_resched();
+		add_orphan(cache);
+	} else {
+		pindown_close(cache);
+	}
+	if (!list_empty(&orphans))
+		pindown_review_orphans();
+}
+
+/**
+ * pindown_orphans_exit() - wait for the worker, which drops the module's last reference
+ */
+void pindown_orphans_exit(void)
+{
+	cancel_delayed_work_sync(&review);
+}
+
+static int disown_slot(struct pindown_cache *cache, struct pindown_ioc_disown *cmd)
+{
+	struct pindown_entry *entry;
+	int err = -ENOENT;
+
+	pindown_lock(cache);
+	entry = xa_load(&cache->entries, cmd->slot);
+	if (entry && pindown_is_published(entry) && entry->slot->lkey == cmd->lkey) {
+		entry->disowned++;
+		if (cache->watcher->exited && pindown_queue_if_released(entry) &&
+		    cache->owner == &pindown_user_owner)
+			swap(cmd->cookie, entry->cookie);
+		err = 0;
+	}
+	pindown_unlock(cache);
+	pindown_reap(cache);
+	return err;
+}
+
+/**
+ * pindown_disown() - PINDOWN_IOC_DISOWN
+ * @cmd: the argument
+ *
+ * Whoever has a uverbs file can destroy any plain MR on it.
+ *
+ * Context: May sleep.
+ */
+int pindown_disown(struct pindown_ioc_disown *cmd)
+{
+	unsigned long id = cmd->id;
+	struct pindown_cache *cache;
+	struct file *uverbs;
+	int err = -ESRCH;
+
+	if (cmd->reserved)
+		return -EINVAL;
+	uverbs = fget(cmd->uverbs_fd);
+	if (!uverbs)
+		return -EBADF;
+	cmd->cookie = 0;
+	cache = pindown_cache_get(&pindown_caches, &id, id);
+	if (cache) {
+		if (pindown_is_on_file(cache, uverbs))
+			err = disown_slot(cache, cmd);
+		pindown_cache_put(cache);
+	}
+	fput(uverbs);
+	return err;
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Idle entries of other processes, which may stand in the way of a call that has failed. */
+#include <linux/file.h>
+
+#include "cache.h"
+
+#define COLLECTOR_WAIT HZ
+
+/**
+ * pindown_check() - PINDOWN_IOC_CHECK
+ * @cmd: the argument
+ *
+ * Context: May sleep. Takes the mmap lock.
+ */
+int pindown_check(const struct pindown_ioc_check *cmd)
+{
+	unsigned int how = PINDOWN_CHECK_HUGETLB |
+			   (ib_access_writable(cmd->access) ? PINDOWN_CHECK_WRITE : 0);
+	u64 end;
+	int err;
+
+	if (!cmd->length || check_add_overflow(cmd->start, cmd->length, &end) ||
+	    PAGE_ALIGN(end) < end)
+		return -EINVAL;
+	if (PAGE_ALIGN(end) - (cmd->start & PAGE_MASK) > pindown_memlock_limit())
+		return -ENOMEM;
+	if (mmap_read_lock_killable(current->mm))
+		return -EINTR;
+	err = pindown_check_mappings(cmd->start, end, how);
+	mmap_read_unlock(current->mm);
+	return err;
+}
+
+/* A PD, or with no file the caller's job. */
+struct claim {
+	struct file *uverbs;
+	u32 pd_handle;
+};
+
+static bool in_the_way(const struct pindown_cache *cache, const struct claim *claim)
+{
+	const struct pindown_identity *its = &cache->identity;
+
+	if (pindown_is_mine(cache))
+		return false;
+	if (claim->uverbs)
+		return pindown_is_on_file(cache, claim->uverbs) && its->pd_handle == claim->pd_handle;
+	return uid_eq(its->uid, current_euid()) ||
+	       (its->rdma_cgroup && its->rdma_cgroup == pindown_rdma_cgroup());
+}
+
+/* In two passes, so that the collectors work side by side. */
+static void yield_to_claim(const struct claim *claim)
+{
+	struct pindown_cache *cache;
+	unsigned long id, deadline;
+
+	pindown_for_each_cache(id, cache) {
+		if (in_the_way(cache, claim))
+			pindown_flush(cache, 0);
+		pindown_cache_put(cache);
+		cond_resched();
+	}
+	deadline = jiffies + COLLECTOR_WAIT;
+	pindown_for_each_cache(id, cache) {
+		if (in_the_way(cache, claim)) {
+			pindown_wait_for_collector(cache, deadline);
+			if (claim->uverbs)
+				pindown_detach_if_empty(cache);
+		}
+		pindown_cache_put(cache);
+		cond_resched();
+	}
+}
+
+/**
+ * pindown_yield() - PINDOWN_IOC_YIELD
+ *
+ * Context: Sleeps.
+ */
+void pindown_yield(void)
+{
+	pindown_review_orphans();
+	yield_to_claim(&(struct claim){});
+}
+
+/**
+ * pindown_vacate() - PINDOWN_IOC_VACATE
+ * @cmd: the argument
+ *
+ * Context: Sleeps.
+ */
+int pindown_vacate(const struct pindown_ioc_vacate *cmd)
+{
+	struct claim claim = { fget(cmd->uverbs_fd), cmd->pd_handle };
+
+	if (!claim.uverbs)
+		return -EBADF;
+	yield_to_claim(&claim);
+	fput(claim.uverbs);
+	return 0;
+}
