@@ -57,7 +57,7 @@ struct pindown_lease {
 enum pindown_mode {
     PINDOWN_MODE_UNCACHED, /* every acquire registers: see pindown_uncached_reason() */
     PINDOWN_MODE_KERNEL,   /* the kernel registers, and unpins by itself */
-    PINDOWN_MODE_LIBRARY,  /* libibverbs registers; unpinning waits for an acquire or a flush */
+    PINDOWN_MODE_LIBRARY,  /* libibverbs registers, and a thread of the library unpins */
 };
 
 struct pindown_stats {
@@ -122,6 +122,15 @@ int pindown_probe(struct pindown_cache *cache, const void *addr, size_t length, 
 /* Gives the keys back and empties the lease. EINVAL: it is not held. */
 int pindown_release(struct pindown_cache *cache, struct pindown_lease *lease);
 
+/*
+ * The same, but in a child it also ends the hold that came from the parent, once that has exited.
+ * A held key lasts for as long as a plain MR would, through daemon(3).
+ */
+int pindown_release_inherited(struct pindown_cache *cache, struct pindown_lease *lease);
+
+/* Nonzero if the lease is from the cache, and none of its entry's memory can have been unmapped. */
+int pindown_lease_is_mapped(const struct pindown_cache *cache, const struct pindown_lease *lease);
+
 /* Deregisters every idle entry. */
 int pindown_flush(struct pindown_cache *cache);
 
@@ -131,6 +140,18 @@ int pindown_flush(struct pindown_cache *cache);
  * is worth making.
  */
 int pindown_make_room(int error);
+
+/*
+ * The same for any errno, since drivers report exhaustion as EIO, EINVAL and more. They need to
+ * know the call, so that a mistake which is repeated does not flush each time: its arguments, or
+ * any hash of them.
+ */
+int pindown_make_room_to_register(int error, const void *addr, size_t length, uint64_t iova,
+                                  unsigned access);
+int pindown_make_room_to_create(int error, uint64_t arguments);
+
+/* For EBUSY from ibv_dealloc_pd(): idle caches of other processes that share the PD let go of it. */
+int pindown_vacate_pd(struct ibv_pd *pd);
 
 /* Names the limit behind such a failure to pin length bytes, or returns null if none explains it.
  */

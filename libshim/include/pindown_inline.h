@@ -84,7 +84,7 @@ PINDOWN_INLINE uint64_t pindown_word_hold(uint64_t *word) {
 
 /* Takes a holder away, and a hit that was none. Nonzero if the entry is dead. */
 PINDOWN_INLINE int pindown_word_let_go(uint64_t *word, uint64_t false_hit) {
-    /* Pairs with the acquire in the kernel's pindown_observe(). */
+    /* Pairs with the acquire in the kernel's pindown_note_use(). */
     __atomic_fetch_sub(word, PINDOWN_WORD_HOLDER + false_hit, __ATOMIC_RELEASE);
     return (PINDOWN_PEEK(*word) & PINDOWN_WORD_DEAD) != 0;
 }

@@ -38,12 +38,11 @@ template <bool exact>
     return static_cast<uint32_t>(word / PINDOWN_WORD_HIT - 1) * 0x9e3779b9U < UINT32_MAX / 64;
 }
 
-// The front does not look for MRs that wait to be collected, so library mode does without it.
 // Gives 0, for a tail call.
 [[OUT_OF_LINE]] int put_in_front(pindown_cache &cache, uint64_t start, uint64_t end,
                                  unsigned access, uint32_t slot) {
     uint32_t serial = peek(cache.table().slots[slot].serial);
-    if (cache.library_mrs || serial == 0)
+    if (serial == 0)
         return 0;
     uint64_t hash = pindown_front_hash(start, end - start, access & ~PINDOWN_ACCESS_EXACT);
     pindown_front_cell &cell = *pindown_front_cell_of(&cache.attachment.front, hash);
@@ -85,7 +84,8 @@ template <bool exact>
     return result >= Hit::done;
 }
 
-// Tries every hint, and then the kernel.
+// Tries every hint, and then the kernel. Under any policy, a part of a large entry may have an exact
+// one of its own.
 template <OnMiss on_miss>
 [[OUT_OF_LINE]] int search(pindown_cache *cache, const void *addr, size_t length, unsigned access,
                            pindown_lease *lease, uint64_t iova) {
@@ -94,10 +94,9 @@ template <OnMiss on_miss>
     const Table table = cache->table();
     Request request = request_for<false>(addr, length, access, iova);
     if (table.slots != nullptr && request.end > request.start &&
-        (access & ~PINDOWN_ACCESS_CACHEABLE) == 0 && peek(table.header().nr_retired) == 0 &&
-        (needs_exact(table, access)
-             ? hit_by_any_hint<true>(*cache, request_for<true>(addr, length, access, iova), *lease)
-             : hit_by_any_hint<false>(*cache, request, *lease)))
+        (access & ~PINDOWN_ACCESS_CACHEABLE) == 0 &&
+        ((!needs_exact(table, access) && hit_by_any_hint<false>(*cache, request, *lease)) ||
+         hit_by_any_hint<true>(*cache, request_for<true>(addr, length, access, iova), *lease)))
         return 0;
     return acquire_slowly(*cache, {addr, length, iova, access}, on_miss, lease);
 }
@@ -140,8 +139,7 @@ template <OnMiss on_miss>
         return search<on_miss>(cache, addr, length, access, lease, iova);
     if (access < peek(cache->attachment.covering_below)) [[likely]]
         return guess<on_miss, false>(cache, addr, length, access, lease);
-    if (!cache->attached() || (access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
-        peek(cache->table().header().nr_retired) != 0) [[unlikely]]
+    if (!cache->attached() || (access & ~PINDOWN_ACCESS_CACHEABLE) != 0) [[unlikely]]
         return search<on_miss>(cache, addr, length, access, lease, iova);
     if (needs_exact(cache->table(), access))
         return guess<on_miss, true>(cache, addr, length, access, lease);

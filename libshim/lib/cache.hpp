@@ -6,11 +6,11 @@
 #include "descriptor.hpp"
 #include "error.hpp"
 #include "hints.hpp"
+#include "mutex.hpp"
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <mutex>
 
 struct ibv_mr;
 
@@ -31,14 +31,15 @@ void copy_out(Struct *out, size_t size, const Struct &value) {
 struct Attachment {
     pindown_front front;
     // Lesser rights go straight to the hints for covering entries. It follows the policy as of the
-    // last miss, which is enough for a guess, and stays zero in library mode.
+    // last miss, which is enough for a guess.
     unsigned covering_below;
     Hints hints;
 
     alignas(64) GrowingMapping slots;
     GrowingMapping words;
     std::atomic<uint32_t> mapped_slots;
-    std::mutex growing, collecting;
+    Mutex growing, collecting;
+    bool first_is_gone; // of the retired MRs
 };
 
 // What a caller asks for, unchecked.
@@ -61,15 +62,20 @@ void unmap_table(Attachment &attachment);
 bool grow_table(Attachment &attachment, uint32_t full_at);
 
 // collect.cpp
+dev_t device_number_of(int fd);
 void collect(pindown_cache &cache);
 int flush(pindown_cache &cache, uint64_t min_length);
 
 // process.cpp: the caches that are open. The lock is held from a cache's first ioctl to remember(),
 // and from its last to forget(), so that the descriptor is not closed meanwhile.
-[[nodiscard]] std::unique_lock<std::mutex> lock_caches();
+[[nodiscard]] std::unique_lock<Mutex> lock_caches();
+pindown_cache *first_cache();
 void remember(pindown_cache &cache);
 void forget(pindown_cache &cache);
 void collect_everywhere();
+
+// collector.cpp: sees that the thread of library mode runs, if it can. Under the lock.
+bool start_collector();
 
 // release.cpp
 pindown_lease lease_of(ibv_mr *uncached);
@@ -83,9 +89,13 @@ int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_
 struct pindown_cache {
     pindown::Attachment attachment{};
     ibv_pd *pd = nullptr;
+    int uverbs_fd = -1;
+    dev_t uverbs_device = 0;
     uint32_t id = 0;
     bool library_mrs = false;
     bool hugetlb = false;
+    bool keeps_entries = true;
+    uint64_t copied_by_forks = 0; // idle bytes, under the lock of the caches
     pindown_cache *next = nullptr;
     char uncached_reason[256] = "the cache was inherited from the parent process";
     std::atomic<uint64_t> uncached{0};
@@ -115,7 +125,8 @@ namespace pindown {
 template <typename Argument>
 int control(pindown_cache &cache, unsigned long request, Argument &argument, const char *verb) {
     int error = cache.attached() ? cache.call(request, argument) : 0;
-    collect(cache);
+    if (request != PINDOWN_IOC_QUERY && request != PINDOWN_IOC_LIST)
+        collect(cache);
     return error == 0 ? 0 : failf(error, "cannot %s: %s", verb, strerror(error));
 }
 

@@ -4,17 +4,36 @@
 #include "error.hpp"
 #include "verbs.hpp"
 
+#include <sys/stat.h>
+
 namespace pindown {
 
-// Under the mutex, so that whoever waits for it also waits for an MR that another thread has taken
-// and not yet deregistered. That makes a flush and an invalidation a fence.
+dev_t device_number_of(int fd) {
+    struct stat status {};
+    return fstat(fd, &status) == 0 ? status.st_rdev : 0;
+}
+
+// The kernel counts an MR as retired until it is gone. So whoever finds none, or has waited for the
+// mutex, knows that no other thread is still at it: a flush and an invalidation are a fence.
 void collect(pindown_cache &cache) {
-    if (!cache.attached() || !cache.library_mrs)
+    if (!cache.has_retired())
         return;
     std::lock_guard lock(cache.attachment.collecting);
-    pindown_ioc_collect command{};
-    while (cache.has_retired() && cache.call(PINDOWN_IOC_COLLECT, command) == 0)
-        verbs().dereg_mr(std::bit_cast<ibv_mr *>(command.cookie));
+    // A program may close the device and leave the cache open. Its MRs then point at nothing.
+    const bool device_open = device_number_of(cache.uverbs_fd) == cache.uverbs_device;
+    while (cache.has_retired()) {
+        pindown_ioc_collect command{};
+        command.flags = PINDOWN_COLLECT_PEEK;
+        if (cache.call(PINDOWN_IOC_COLLECT, command) != 0)
+            break;
+        // If the descriptor is lost in between, the next look finds the same MR.
+        bool &gone = cache.attachment.first_is_gone;
+        gone = gone || !device_open || verbs::dereg_mr(std::bit_cast<ibv_mr *>(command.cookie)) == 0;
+        command.flags = gone ? 0 : PINDOWN_COLLECT_RETRY;
+        if (cache.call(PINDOWN_IOC_COLLECT, command) != 0)
+            break;
+        gone = false;
+    }
 }
 
 int flush(pindown_cache &cache, uint64_t min_length) {

@@ -78,8 +78,9 @@ int pindown_configure(pindown_cache *cache, const pindown_options *given) {
     pindown_options options;
     if (int error = read_options(given, options))
         return error;
+    const uint64_t max_entries = cache->keeps_entries ? options.max_entries : 0;
     pindown_ioc_configure command{
-        0, options.remote, options.max_bytes, options.max_entries, options.idle_ms, 0, 0};
+        0, options.remote, options.max_bytes, max_entries, options.idle_ms, 0, 0};
     return control(*cache, PINDOWN_IOC_CONFIGURE, command, "configure the cache");
 }
 

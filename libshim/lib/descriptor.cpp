@@ -2,6 +2,7 @@
 #include "descriptor.hpp"
 
 #include "error.hpp"
+#include "mutex.hpp"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -35,8 +36,14 @@ bool is_routine(int error) {
 
 // Gives the descriptor to use in place of one that is lost, or -1.
 int replace(int lost) {
+    NoCancel no_cancel;
     struct stat status {};
     int fd = open_device(mark);
+    // A daemon that has closed these expects them from its next open().
+    if (int low = fd; low >= 0 && low <= STDERR_FILENO) {
+        fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        close(low);
+    }
     if (fd < 0 || fstat(fd, &status) != 0)
         return -1;
     device_number = status.st_rdev;
@@ -49,6 +56,7 @@ int replace(int lost) {
 } // namespace
 
 int open_device(int more_flags) {
+    NoCancel no_cancel;
     int fd = open("/dev/pindown", O_RDWR | O_CLOEXEC | more_flags);
     if (int error = errno; fd < 0)
         errno = failf(error, "cannot open /dev/pindown: %s%s", strerror(error),
@@ -69,6 +77,18 @@ int process_ioctl(unsigned long request, void *argument) {
     }
     fd = replace(fd);
     return fd < 0 ? EBADF : device_ioctl(fd, request, argument);
+}
+
+int node_ioctl(unsigned long request, void *argument) {
+    if (shared_fd >= 0)
+        return process_ioctl(request, argument);
+    NoCancel no_cancel;
+    int fd = open_device();
+    if (fd < 0)
+        return EBADF;
+    int error = device_ioctl(fd, request, argument);
+    close(fd);
+    return error;
 }
 
 void close_process_descriptor() {

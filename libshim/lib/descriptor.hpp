@@ -12,6 +12,9 @@ int open_device(int more_flags = 0);
 int process_ioctl(unsigned long request, void *argument);
 int device_ioctl(int fd, unsigned long request, void *argument);
 
+// The same for an ioctl that needs no cache. A process that has none is left with no descriptor.
+int node_ioctl(unsigned long request, void *argument);
+
 // Once no cache is left. It closes no file of the program's.
 void close_process_descriptor();
 

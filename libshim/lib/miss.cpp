@@ -15,7 +15,7 @@ constexpr int max_attempts = 4;
 // Library mode: make the MR for an entry that the kernel is watching already.
 int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
     collect_everywhere(); // what the kernel evicted to make room, from any PD
-    ibv_mr *mr = verbs().reg_mr(cache.pd, std::bit_cast<void *>(pending.start), pending.length,
+    ibv_mr *mr = verbs::reg_entry(cache.pd, std::bit_cast<void *>(pending.start), pending.length,
                                 pending.iova, pending.access);
     pindown_ioc_commit command{};
     command.slot = pending.slot;
@@ -28,7 +28,7 @@ int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
     command.cookie = std::bit_cast<uint64_t>(mr);
     int error = cache.call(PINDOWN_IOC_COMMIT, command);
     if (error != 0)
-        verbs().dereg_mr(mr);
+        verbs::dereg_mr(mr);
     return error;
 }
 
@@ -36,7 +36,7 @@ void follow_policy(pindown_cache &cache) {
     bool covering = peek(cache.table().header().policy) == PINDOWN_POLICY_COVERING;
     unsigned below = 1 + (covering ? PINDOWN_ACCESS_CACHEABLE : PINDOWN_ACCESS_LOCAL_WRITE);
     // Hits on other CPUs read this line, so write it only for a change.
-    if (!cache.library_mrs && peek(cache.attachment.covering_below) != below)
+    if (peek(cache.attachment.covering_below) != below)
         poke(cache.attachment.covering_below, below);
 }
 
@@ -56,12 +56,6 @@ int acquire_slot(pindown_cache &cache, pindown_ioc_acquire &command) {
     }
 }
 
-// A hit is sent here while MRs wait, and must not queue behind a thread that has taken them all.
-void collect_if_any(pindown_cache &cache) {
-    if (cache.has_retired())
-        collect(cache);
-}
-
 bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
     const Table table = cache.table();
     if (!cache.attached() || (wanted.access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
@@ -75,9 +69,7 @@ bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lea
     command.length = wanted.length;
     command.iova = wanted.iova;
     command.access = wanted.access;
-    int error = acquire_slot(cache, command);
-    collect_if_any(cache);
-    if (error != 0)
+    if (acquire_slot(cache, command) != 0)
         return false;
     if ((command.flags & PINDOWN_ACQUIRE_PENDING) != 0 && commit(cache, command) != 0)
         return flags == 0 && ask_kernel(cache, wanted, PINDOWN_ACQUIRE_NO_MERGE, lease);
@@ -105,7 +97,7 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
         return fail(EINVAL, wanted.length == 0 ? "the range is empty" : "the range overflows");
 
     for (int attempt = 1; !ask_kernel(cache, wanted, 0, lease); attempt++) {
-        if (ibv_mr *mr = verbs().reg_mr(cache.pd, const_cast<void *>(wanted.addr), wanted.length,
+        if (ibv_mr *mr = verbs::reg_mr(cache.pd, const_cast<void *>(wanted.addr), wanted.length,
                                         wanted.iova, wanted.access)) {
             lease = lease_of(mr);
             cache.uncached++;
@@ -113,7 +105,7 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
             break;
         }
         int error = errno;
-        if (attempt == max_attempts || pindown_make_room(error) == 0)
+        if (attempt == max_attempts || pindown_make_room_to_register(error, wanted.addr, wanted.length, wanted.iova, wanted.access) == 0)
             return explain(error, wanted);
     }
     return 0;
@@ -123,7 +115,6 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
 
 int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease) {
     *lease = {};
-    collect_if_any(cache);
     if (on_miss == OnMiss::register_anyhow)
         return register_anyhow(cache, wanted, *lease);
     if (on_miss == OnMiss::fail)

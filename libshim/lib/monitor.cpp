@@ -2,6 +2,7 @@
 // Watches, for callers that keep their own keys.
 #include "descriptor.hpp"
 #include "error.hpp"
+#include "mutex.hpp"
 
 #include <linux/pindown.h>
 #include <pindown.h>
@@ -105,6 +106,7 @@ pindown_monitor *pindown_monitor_open() {
 void pindown_monitor_close(pindown_monitor *monitor) {
     if (monitor == nullptr)
         return;
+    NoCancel no_cancel;
     for (uint32_t *chunk : monitor->chunks)
         if (chunk != nullptr)
             munmap(chunk, chunk_bytes);

@@ -35,8 +35,9 @@ int attach_pd(pindown_cache &cache, int fd, uint32_t flags) {
     command.flags = ((flags & PINDOWN_LIBRARY_MRS) != 0 ? PINDOWN_ATTACH_TRACK : 0) |
                     ((flags & PINDOWN_HUGETLB) != 0 ? PINDOWN_ATTACH_HUGETLB : 0) |
                     ((flags & PINDOWN_TRUST_PEERS) != 0 ? PINDOWN_ATTACH_TRUST_PEERS : 0);
-    command.uverbs_fd = cache.pd->context->cmd_fd;
-    command.device_index = static_cast<uint32_t>(verbs().device_index(device));
+    command.uverbs_fd = cache.uverbs_fd = cache.pd->context->cmd_fd;
+    cache.uverbs_device = device_number_of(cache.uverbs_fd);
+    command.device_index = static_cast<uint32_t>(verbs::device_index(device));
     command.pd_handle = cache.pd->handle;
 
     int error = device_ioctl(fd, PINDOWN_IOC_ATTACH, &command);
@@ -76,7 +77,11 @@ int attach(pindown_cache &cache, const pindown_options &options) {
     if (error == 0)
         error = map_table(cache.attachment, fd);
     close(fd);
-    return error != 0 ? error : pindown_configure(&cache, &options);
+    if (error != 0)
+        return error;
+    // Without the thread, nothing would unpin an idle entry while the program computes.
+    cache.keeps_entries = !cache.library_mrs || start_collector();
+    return pindown_configure(&cache, &options);
 }
 
 // Unmapping the table would end the cache by itself, but leave library mode's MRs behind.
@@ -99,7 +104,7 @@ int attach_or_explain(pindown_cache &cache, const pindown_options &options) {
 int create(ibv_pd *pd, const pindown_options &options, pindown_cache *&made) {
     if (pd == nullptr)
         return fail(EINVAL, "the PD is null");
-    if (!verbs().loaded())
+    if (!verbs::load())
         return fail(ELIBACC, "cannot load libibverbs.so.1, of rdma-core 30 or later");
 
     void *mapping =

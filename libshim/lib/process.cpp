@@ -1,64 +1,75 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// What concerns all of a process's caches: giving pins back before a fork, and after a failure.
+// The list of a process's caches, and what becomes of them at a fork and at exit.
 #include "cache.hpp"
+#include "verbs.hpp"
 
 #include <pthread.h>
-#include <sys/resource.h>
 #include <unistd.h>
-
-#include <cstdio>
-#include <mutex>
 
 using namespace pindown;
 
 namespace {
 
-// fork() copies pinned private pages at once. From this size up, registering again is cheaper.
-constexpr uint64_t large_for_fork = 1 << 20;
+// fork() copies pinned private pages at once. All forks together may copy this much of idle ones.
+constexpr uint64_t free_for_forks = 1 << 20;
 
-std::mutex caches_mutex;
+Mutex caches_mutex;
 pindown_cache *caches;
+std::atomic<pid_t> forked; // this process, once it has a child
+
+// A pin on part of a huge page has all of it copied.
+uint64_t idle_bytes(pindown_cache &cache) {
+    pindown_ioc_query query{};
+    if (!cache.attached() || cache.call(PINDOWN_IOC_QUERY, query) != 0)
+        return 0;
+    return std::max(query.idle_bytes, query.bytes - std::min(query.bytes, query.held_bytes));
+}
 
 void before_fork() {
+    verbs::before_fork();
     caches_mutex.lock();
-    // After ibv_fork_init(), what libibverbs has registered is missing from the child. And the
-    // smallest pin on a hugetlb page needs a whole one from the pool for the copy.
-    for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next)
-        flush(*cache, cache->library_mrs || cache->hugetlb ? 0 : large_for_fork);
+    forked = getpid();
+    uint64_t copied = 0;
+    for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next) {
+        // The library's MRs would outlive this process, in the child's copy of the device. And the
+        // smallest pin on a hugetlb page needs a whole one from the pool for the copy.
+        const uint64_t idle = idle_bytes(*cache);
+        copied += cache->attached() ? cache->copied_by_forks : 0;
+        if (cache->library_mrs || cache->hugetlb || copied + idle >= free_for_forks) {
+            flush(*cache, 0);
+        } else {
+            cache->copied_by_forks += idle;
+            copied += idle;
+        }
+    }
 }
 
-void after_fork() { caches_mutex.unlock(); }
+template <bool in_child>
+void after_fork() {
+    caches_mutex.unlock();
+    verbs::after_fork(in_child);
+}
 
 // At load, so that a client's own handlers, set later, take their locks before this one.
-[[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, after_fork, after_fork); }
-
-// An rdma cgroup is shared with the other processes of a job.
-void flush_own_user() {
-    pindown_ioc_query query{};
-    query.size = sizeof query;
-    query.flags = PINDOWN_QUERY_NEXT;
-    while (process_ioctl(PINDOWN_IOC_QUERY, &query) == 0) {
-        pindown_ioc_flush command{sizeof command, 0, 0, query.id, 0};
-        if (query.uid == geteuid())
-            process_ioctl(PINDOWN_IOC_FLUSH, &command);
-    }
+[[gnu::constructor]] void watch_forks() {
+    pthread_atfork(before_fork, after_fork<false>, after_fork<true>);
 }
 
-uint64_t pinned_bytes() {
-    unsigned long long kibibytes = 0;
-    if (FILE *status = fopen("/proc/self/status", "re")) {
-        char line[256];
-        while (fgets(line, sizeof line, status) != nullptr &&
-               sscanf(line, "VmPin: %llu", &kibibytes) != 1) {
-        }
-        fclose(status);
-    }
-    return kibibytes * 1024;
+// A child may keep the device open, and with it the MRs that were made since it was forked.
+[[gnu::destructor]] void flush_at_exit() {
+    if (forked != getpid())
+        return;
+    auto lock = lock_caches();
+    for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next)
+        if (cache->library_mrs)
+            flush(*cache, 0);
 }
 
 } // namespace
 
-std::unique_lock<std::mutex> pindown::lock_caches() { return std::unique_lock(caches_mutex); }
+std::unique_lock<Mutex> pindown::lock_caches() { return std::unique_lock(caches_mutex); }
+
+pindown_cache *pindown::first_cache() { return caches; }
 
 void pindown::remember(pindown_cache &cache) {
     cache.next = caches;
@@ -75,37 +86,7 @@ void pindown::forget(pindown_cache &cache) {
 }
 
 void pindown::collect_everywhere() {
-    std::lock_guard lock(caches_mutex);
+    auto lock = lock_caches();
     for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next)
-        if (cache->has_retired())
-            collect(*cache);
-}
-
-int pindown_make_room(int error) {
-    if (error != ENOMEM && error != ENOSPC && error != EAGAIN)
-        return 0;
-    std::lock_guard lock(caches_mutex);
-    bool attached = false;
-    for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next) {
-        flush(*cache, 0);
-        attached |= cache->attached();
-    }
-    if (attached && error == EAGAIN)
-        flush_own_user();
-    return attached ? 1 : 0;
-}
-
-const char *pindown_limit_hit(int error, size_t length) {
-    rlimit memlock{};
-    getrlimit(RLIMIT_MEMLOCK, &memlock);
-    // A range that is not aligned pins part of a page at each end.
-    uint64_t slack = 2 * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-    if ((error == ENOMEM || error == EPERM) && memlock.rlim_cur != RLIM_INFINITY &&
-        (length > memlock.rlim_cur || pinned_bytes() + length + slack > memlock.rlim_cur))
-        return "RLIMIT_MEMLOCK (ulimit -l) is too low";
-    if (error == EAGAIN)
-        return "the rdma cgroup's limit on hca_object (rdma.max) is reached";
-    if (error == ENOMEM || error == ENOSPC)
-        return "the adapter's max_mr is reached, or memory is short";
-    return nullptr;
+        collect(*cache);
 }

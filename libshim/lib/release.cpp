@@ -19,7 +19,7 @@ ibv_mr *mr_of(pindown_lease &lease) {
 }
 
 int release_uncached(pindown_cache &cache, pindown_lease &lease) {
-    if (int error = verbs().dereg_mr(mr_of(lease)))
+    if (int error = verbs::dereg_mr(mr_of(lease)))
         return failf(error, "cannot deregister: %s", strerror(error));
     cache.uncached_held--;
     return 0;
@@ -78,6 +78,27 @@ void pindown::undo_hold(pindown_cache &cache, uint32_t slot) {
 
 void pindown_front_reap(pindown_cache *cache, size_t place) {
     reap(*cache, place / places_per_slot);
+}
+
+int pindown_lease_is_mapped(const pindown_cache *cache, const pindown_lease *lease) {
+    pindown_lease copy = lease == nullptr ? pindown_lease{} : *lease;
+    const pindown_token_half *halves = pindown_token_halves(&copy);
+    const uint32_t slot = halves[0] / places_per_slot;
+    return copy.token != 0 && cache != nullptr && cache->attached() &&
+           is_held(cache->table(), slot, halves[1]) &&
+           peek(cache->table().slots[slot].reserved[PINDOWN_SLOT_MAPPED]) != 0;
+}
+
+int pindown_release_inherited(pindown_cache *cache, pindown_lease *lease) {
+    if (cache != nullptr && lease != nullptr && !cache->attached() && lease->token != 0) {
+        pindown_ioc_disown command{sizeof command, cache->id, cache->uverbs_fd, 0, lease->lkey, 0, 0};
+        command.slot = pindown_token_halves(lease)[0] / places_per_slot;
+        // It fails only where the key is gone already.
+        if (command.slot < PINDOWN_MAX_SLOTS && node_ioctl(PINDOWN_IOC_DISOWN, &command) == 0 &&
+            command.cookie != 0)
+            verbs::dereg_mr(std::bit_cast<ibv_mr *>(command.cookie));
+    }
+    return release_slowly(cache, lease);
 }
 
 int pindown_release(pindown_cache *cache, pindown_lease *lease) {

@@ -50,6 +50,9 @@ struct Table {
         const pindown_slot &slot = slots[index];
         return usually(exact ? slot.start == request.start : slot.start <= request.start) &&
                usually(exact ? slot.end == request.end : slot.end >= request.end) &&
+               usually(exact || ((request.start - slot.start) | (slot.end - request.end)) >>
+                                        (slot.reserved[PINDOWN_SLOT_MARGIN] & 63) ==
+                                    0) &&
                usually(request.iova_offset == 0 ? slot.plain_access == request.access
                                                 : slot.access == request.access &&
                                                       slot.iova_offset == request.iova_offset);

@@ -4,18 +4,21 @@
 
 #include <infiniband/verbs.h>
 
-namespace pindown {
+namespace pindown::verbs {
 
-struct Verbs {
-    decltype(&ibv_reg_mr_iova2) reg_mr;
-    decltype(&ibv_dereg_mr) dereg_mr;
-    decltype(&ibv_get_device_index) device_index;
+// The others may be called only once this has given true.
+bool load();
 
-    [[nodiscard]] bool loaded() const {
-        return reg_mr != nullptr && dereg_mr != nullptr && device_index != nullptr;
-    }
-};
+int device_index(ibv_device *device);
+ibv_mr *reg_mr(ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access);
+int dereg_mr(ibv_mr *mr);
 
-const Verbs &verbs();
+// An MR for an entry, which ibv_fork_init() does not hide from a child.
+ibv_mr *reg_entry(ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access);
+void before_fork();
+void after_fork(bool in_child);
 
-} // namespace pindown
+// Whether this thread is inside one of those. Their failures are the library's own to handle.
+bool in_call();
+
+} // namespace pindown::verbs

@@ -3,18 +3,21 @@
 // private handle got ibv_dereg_mr() there too, and could not free what the shim would give it.
 #include "domains.hpp"
 
+#include "../lib/mutex.hpp"
+#include "fork.hpp"
 #include "real.hpp"
+#include "region.hpp"
 #include "report.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
-#include <mutex>
 #include <new>
 
 namespace pindown::preload {
 namespace {
 
-std::mutex mutex; // for every change
+Mutex mutex; // for every change
 std::atomic<Domain *> domains;
 
 Domain *find(const ibv_pd *pd) {
@@ -45,11 +48,45 @@ pindown_stats stats_of(const Domain &domain) {
     return stats;
 }
 
+// An inherited cache stays, for the regions that came with it.
 void close_cache(Domain &domain, const pindown_stats &stats) {
-    count(stats);
-    pindown_destroy(domain.cache.exchange(nullptr));
+    pindown_cache *cache = domain.cache.exchange(nullptr);
+    if (domain.opener == getpid()) {
+        count(stats);
+        pindown_destroy(cache);
+    }
 }
 
+pindown_cache *open_cache(Domain &domain) {
+    std::lock_guard lock(mutex);
+    if (domain.cache == nullptr || domain.opener != getpid()) {
+        prepare_for_forks();
+        pindown_cache *cache = pindown_open(domain.pd, options());
+        const char *why = cache == nullptr ? pindown_last_error() : pindown_uncached_reason(cache);
+        if (why != nullptr)
+            say_once(Topic::uncached, "running uncached", why);
+        domain.cache = cache;
+        domain.opener = getpid();
+    }
+    return domain.cache;
+}
+
+void forget_lease(Region &region, const void *context) {
+    if (region.mr.context == context)
+        region.lease = {};
+}
+
+void before_fork() {
+    mutex.lock();
+    hide_held_memory();
+}
+
+void after_fork_in_parent() {
+    show_held_memory();
+    mutex.unlock();
+}
+
+// This must not touch the heap, of which hidden pages are missing.
 void after_fork_in_child() {
     reset_counts();
     mutex.unlock();
@@ -57,14 +94,13 @@ void after_fork_in_child() {
 
 [[gnu::constructor]] void start() {
     options(); // a bad setting is reported at once
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, after_fork_in_child);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 [[gnu::destructor]] void finish() {
-    // exit() may come from a signal handler, or while another thread is busy here.
-    std::unique_lock lock(mutex, std::try_to_lock);
-    if (!stats_wanted() || !lock)
+    if (!stats_wanted())
         return;
+    std::lock_guard lock(mutex);
     for (const Domain *domain = domains; domain != nullptr; domain = domain->next)
         count(stats_of(*domain));
     print_counts(domains != nullptr);
@@ -82,18 +118,14 @@ Domain *open_domain(ibv_pd *pd) {
                  "libibverbs, a parent domain or an imported PD) runs uncached");
         return nullptr;
     }
-    if (domain->cache != nullptr)
-        return domain;
+    return domain->cache != nullptr || open_cache(*domain) != nullptr ? domain : nullptr;
+}
 
-    std::lock_guard lock(mutex);
-    if (domain->cache == nullptr) {
-        pindown_cache *cache = pindown_open(pd, options());
-        const char *why = cache == nullptr ? pindown_last_error() : pindown_uncached_reason(cache);
-        if (why != nullptr)
-            say_once(Topic::uncached, "running uncached", why);
-        domain->cache = cache;
-    }
-    return domain->cache != nullptr ? domain : nullptr;
+pindown_cache *replace_inherited(Domain &domain, const pindown_cache *tried) {
+    if (pindown_get_mode(tried) != PINDOWN_MODE_UNCACHED)
+        return nullptr;
+    pindown_cache *own = domain.opener == getpid() ? domain.cache.load() : open_cache(domain);
+    return own == tried ? nullptr : own;
 }
 
 } // namespace pindown::preload
@@ -101,7 +133,7 @@ Domain *open_domain(ibv_pd *pd) {
 using namespace pindown::preload;
 
 ibv_pd *ibv_alloc_pd(ibv_context *context) {
-    ibv_pd *pd = with_room([&] { return REAL(ibv_alloc_pd, "1.1")(context); });
+    ibv_pd *pd = with_room([&] { return REAL(ibv_alloc_pd, "1.1")(context); }, "pd");
     if (pd != nullptr)
         add(pd);
     return pd;
@@ -120,14 +152,18 @@ int ibv_dealloc_pd(ibv_pd *pd) {
         return errno = EBUSY;
     close_cache(domain, stats);
     int error = real(pd);
-    if (error == 0)
-        domain.pd = nullptr;
-    return error;
+    if (error == EBUSY && options() != nullptr && pindown_vacate_pd(pd) == 0)
+        error = real(pd);
+    if (error != 0)
+        return errno = error;
+    domain.pd = nullptr;
+    return 0;
 }
 
 int ibv_close_device(ibv_context *context) {
     {
         std::lock_guard lock(mutex);
+        for_each_region(forget_lease, context);
         for (Domain *domain = domains; domain != nullptr; domain = domain->next) {
             if (domain->pd != nullptr && domain->context == context) {
                 close_cache(*domain, stats_of(*domain));

@@ -13,11 +13,15 @@ namespace pindown::preload {
 struct Domain {
     std::atomic<ibv_pd *> pd{nullptr};
     std::atomic<pindown_cache *> cache{nullptr}; // opened by the first registration
+    std::atomic<pid_t> opener{0};
     ibv_context *context = nullptr;
     Domain *next = nullptr;
 };
 
 // The PD's domain with its cache open, or null if the PD is not to be cached.
 Domain *open_domain(ibv_pd *pd);
+
+// If the cache that was tried is a parent's, gives this process's own. Otherwise null.
+pindown_cache *replace_inherited(Domain &domain, const pindown_cache *tried);
 
 } // namespace pindown::preload

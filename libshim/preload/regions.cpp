@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The MR calls. Each caller gets an ibv_mr of its own, with a lease behind it.
-#include "domains.hpp"
 #include "real.hpp"
+#include "region.hpp"
 #include "report.hpp"
 
 #include <pindown_inline.h>
-#include <pthread.h>
 
-#include <cstdlib>
 #include <cstring>
 
 #undef ibv_reg_mr
@@ -16,75 +14,6 @@
 using namespace pindown::preload;
 
 namespace {
-
-// uverbs numbers its objects from zero, so this tells our ibv_mrs from real ones.
-constexpr uint32_t no_handle = UINT32_MAX;
-
-struct Region {
-    ibv_mr mr;
-    uint64_t verbs_private; // zero: libibverbs keeps an MR's type and rights here
-    pindown_lease lease;
-    pindown_cache *cache;
-    uint64_t iova;
-    unsigned access;
-    ibv_mr *real; // in place of the lease, after ibv_rereg_mr()
-    Region *next_spare;
-};
-
-Region *as_region(ibv_mr *mr) {
-    return mr->handle == no_handle ? reinterpret_cast<Region *>(mr) : nullptr;
-}
-
-// What keeps a thread's hits off malloc and off the list of domains.
-struct Thread {
-    Domain *domain;
-    Region *spares;
-    int room; // for more spares
-    bool started;
-};
-
-[[gnu::tls_model("initial-exec")]] thread_local constinit Thread thread{};
-
-void free_spares(void * /*unused*/) {
-    while (Region *region = thread.spares) {
-        thread.spares = region->next_spare;
-        free(region);
-    }
-    thread.room = 0;
-}
-
-void start_thread() {
-    static pthread_key_t key;
-    static const bool have_key = pthread_key_create(&key, free_spares) == 0;
-    thread.started = true;
-    thread.room = have_key && pthread_setspecific(key, &thread) == 0 ? 64 : 0;
-}
-
-[[gnu::noinline]] Region *allocate_region() {
-    if (!thread.started)
-        start_thread();
-    auto *region = static_cast<Region *>(calloc(1, sizeof(Region)));
-    if (region != nullptr)
-        region->mr.handle = no_handle;
-    return region;
-}
-
-inline Region *new_region() {
-    Region *region = thread.spares;
-    if (region == nullptr) [[unlikely]]
-        return allocate_region();
-    thread.spares = region->next_spare;
-    thread.room++;
-    return region;
-}
-
-inline void delete_region(Region *region) {
-    if (thread.room == 0) [[unlikely]]
-        return free(region);
-    region->next_spare = thread.spares;
-    thread.spares = region;
-    thread.room--;
-}
 
 // Null unless this thread's last registration was on the same PD.
 inline pindown_cache *last_cache(const ibv_pd *pd) {
@@ -96,8 +25,9 @@ inline pindown_cache *last_cache(const ibv_pd *pd) {
 
 [[gnu::noinline]] ibv_mr *pass_on(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
                                   unsigned access) {
-    ibv_mr *mr =
-        with_room([&] { return REAL(ibv_reg_mr_iova2, "1.8")(pd, addr, length, iova, access); });
+    ibv_mr *mr = retry(
+        [&] { return REAL(ibv_reg_mr_iova2, "1.8")(pd, addr, length, iova, access); },
+        [&](int error) { return pindown_make_room_to_register(error, addr, length, iova, access); });
     int error = errno;
     if (mr != nullptr)
         count_uncached();
@@ -119,7 +49,12 @@ inline ibv_mr *with_keys(Region *region) {
     if ((pindown_acquire_cached)(region->cache, mr.addr, mr.length, region->iova, region->access,
                                  &region->lease) == 0)
         return with_keys(region);
-    Region asked = *region;
+    // In a child, the first attempt finds the parent's cache.
+    if (pindown_cache *own = replace_inherited(*thread.domain, region->cache)) {
+        region->cache = own;
+        return lease_slowly(region);
+    }
+    const Region asked = *region;
     delete_region(region);
     return pass_on(asked.mr.pd, asked.mr.addr, asked.mr.length, asked.iova, asked.access);
 }
@@ -145,9 +80,9 @@ inline ibv_mr *with_keys(Region *region) {
     if (last_cache(pd) == nullptr)
         thread.domain = open_domain(pd);
     pindown_cache *cache = last_cache(pd);
-    Region *region = cache == nullptr ? nullptr : new_region();
-    return region == nullptr ? pass_on(pd, addr, length, iova, access)
-                             : lease(region, cache, pd, addr, length, iova, access);
+    return cache == nullptr || (thread.spares == nullptr && !find_spares())
+               ? pass_on(pd, addr, length, iova, access)
+               : lease(new_region(), cache, pd, addr, length, iova, access);
 }
 
 [[gnu::always_inline]] inline ibv_mr *reg_mr(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -162,7 +97,7 @@ inline ibv_mr *with_keys(Region *region) {
 
 [[gnu::noinline]] int dereg_slowly(Region *region) {
     if (int error = region->real != nullptr ? dereg_real(region->real)
-                                            : pindown_release(region->cache, &region->lease))
+                                            : pindown_release_inherited(region->cache, &region->lease))
         return errno = error;
     region->real = nullptr;
     delete_region(region);
@@ -170,15 +105,19 @@ inline ibv_mr *with_keys(Region *region) {
 }
 
 // A real MR for ibv_rereg_mr() to change. If it is to move, the old memory need not exist any more.
-ibv_mr *real_twin(const Region &region, int flags) {
+ibv_mr *twin_to_change(const Region &region, int flags) {
     static char stand_in;
     if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0)
         return pass_on(region.mr.pd, &stand_in, 1, reinterpret_cast<uintptr_t>(&stand_in),
                        region.access);
-    return pass_on(region.mr.pd, region.mr.addr, region.mr.length, region.iova, region.access);
+    return real_twin(region);
 }
 
 } // namespace
+
+ibv_mr *pindown::preload::real_twin(const Region &region) {
+    return pass_on(region.mr.pd, region.mr.addr, region.mr.length, region.iova, region.access);
+}
 
 extern "C" {
 
@@ -203,7 +142,7 @@ ibv_mr *ibv_reg_dmabuf_mr(ibv_pd *pd, uint64_t offset, size_t length, uint64_t i
         errno = EOPNOTSUPP;
         return nullptr;
     }
-    return with_room([&] { return real(pd, offset, length, iova, fd, access); });
+    return with_room([&] { return real(pd, offset, length, iova, fd, access); }, "dma-buf", length, access);
 }
 
 int ibv_dereg_mr(ibv_mr *mr) {
@@ -223,7 +162,7 @@ int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, size_t length, i
     if (region == nullptr)
         return rereg(mr, flags, pd, addr, length, access);
 
-    ibv_mr *real = region->real != nullptr ? region->real : real_twin(*region, flags);
+    ibv_mr *real = region->real != nullptr ? region->real : twin_to_change(*region, flags);
     if (real == nullptr)
         return IBV_REREG_MR_ERR_CMD;
     int result = rereg(real, flags, pd, addr, length, access), error = errno;
@@ -237,7 +176,7 @@ int ibv_rereg_mr(ibv_mr *mr, int flags, ibv_pd *pd, void *addr, size_t length, i
     if (region->real == nullptr) {
         // The caller may be taking rights away, so the old key must not stay cached.
         pindown_invalidate_key(region->cache, region->lease.lkey);
-        pindown_release(region->cache, &region->lease);
+        pindown_release_inherited(region->cache, &region->lease);
         region->cache = nullptr; // it goes with its PD, which the MR may be leaving
     }
     region->real = real;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "report.hpp"
 
+#include "../lib/mutex.hpp"
+
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -50,6 +52,7 @@ void say_once(Topic topic, const char *what, const char *why) {
     static std::atomic<unsigned> said;
     unsigned bit = 1U << static_cast<unsigned>(topic);
     int error = errno;
+    NoCancel no_cancel;
     if ((said.fetch_or(bit) & bit) == 0)
         fprintf(stderr, "pindown: %s: %s\n", what, why);
     errno = error;

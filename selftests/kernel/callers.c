@@ -89,11 +89,14 @@ TEST_F(callers, a_descriptor_is_useless_in_another_process)
 static int attach_foreign_pd(struct pindown_ioc_attach theirs)
 {
 	struct pindown_ioc_attach request = theirs;
+	struct ibv_pd *own;
 	int fd;
 
 	become(NOBODY);
 	fd = open_pindown();
-	request.uverbs_fd = open_pd(NULL)->context->cmd_fd;
+	own = open_pd(NULL);
+	request.uverbs_fd = own->context->cmd_fd;
+	require(!ibv_dealloc_pd(own));
 	for (request.pd_handle = 0; request.pd_handle < 16; request.pd_handle++)
 		require(pindown_ioctl(fd, PINDOWN_IOC_ATTACH, &request) == ENOENT);
 	theirs.uverbs_fd = fd;

@@ -123,7 +123,8 @@ BOOST_AUTO_TEST_CASE(a_process_cannot_raise_the_administrators_limit) {
     auto entries = [&] { return cache.stats().entries + second.stats().entries; };
     BOOST_TEST(eventually([&] { return entries() <= 4; }));
     set(&pindown_options::max_bytes, MiB);
-    for (const Buffer &buffer : all)
+    auto more = buffers(8, page);
+    for (const Buffer &buffer : more)
         use(cache, buffer.bytes());
     BOOST_TEST(entries() == 4U);
 }

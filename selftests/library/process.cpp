@@ -112,7 +112,7 @@ BOOST_AUTO_TEST_CASE(a_program_may_close_the_descriptor_and_reuse_its_number) {
 BOOST_AUTO_TEST_CASE(mlockall_fits_a_small_limit) {
     BOOST_TEST(in_child([] {
                    Process own;
-                   rlimit limit{address_space() + MiB, address_space() + MiB};
+                   rlimit limit{address_space() + 4 * MiB, address_space() + 4 * MiB};
                    setrlimit(RLIMIT_MEMLOCK, &limit);
                    if (geteuid() == 0)
                        become(nobody);

@@ -47,6 +47,8 @@ ibv_mr *ibv_reg_mr(ibv_pd *pd, void *addr, size_t length, int access) {
     return ibv_reg_mr_iova2(pd, addr, length, 0, access);
 }
 
+extern "C" int ibv_dofork_range(void *, size_t) { return 0; }
+
 int ibv_dereg_mr(ibv_mr *mr) {
     delete mr;
     return 0;

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// Giving idle entries back after a call has failed, unless the failure is the caller's own mistake.
+#include "cache.hpp"
+#include "verbs.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <cstdio>
+
+using namespace pindown;
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Usage {
+    uint64_t idle_bytes = 0;
+    uint64_t held_bytes = 0;
+    uint64_t held = 0;
+    bool attached = false;
+};
+
+// A call that failed with nothing idle. It will again, until something that was held has gone. Other
+// objects go unseen, so this is believed only for a while.
+struct Futile {
+    uint64_t call;
+    Usage usage;
+    Clock::time_point until;
+
+    [[nodiscard]] bool covers(uint64_t other, const Usage &now) const {
+        return call == other && now.held >= usage.held && now.held_bytes >= usage.held_bytes &&
+               Clock::now() < until;
+    }
+};
+
+constexpr std::chrono::seconds futile_for{10};
+std::array<Futile, 64> futile_calls; // under the lock of the caches
+
+// These mean exhaustion and nothing else.
+bool is_exhaustion(int error) { return error == ENOMEM || error == ENOSPC || error == EAGAIN; }
+
+uint64_t mix(uint64_t hash, uint64_t value) { return (std::rotl(hash, 31) ^ value) * 0x9e3779b97f4a7c15; }
+
+Usage measure() {
+    Usage usage;
+    for (pindown_cache *cache = first_cache(); cache != nullptr; cache = cache->next) {
+        pindown_ioc_query query{};
+        if (cache->attached() && cache->call(PINDOWN_IOC_QUERY, query) == 0)
+            usage = {usage.idle_bytes + query.idle_bytes, usage.held_bytes + query.held_bytes,
+                     usage.held + query.held_entries + cache->uncached_held, true};
+    }
+    return usage;
+}
+
+// Other processes share the rdma cgroup, and for a registration also the adapter's keys and
+// translations. They give way to the latter only once this one has nothing left.
+int make_room(int error, uint64_t call, bool needs_adapter) {
+    if (error == 0 || error == EOPNOTSUPP || verbs::in_call())
+        return 0;
+    auto lock = lock_caches();
+    const Usage usage = measure();
+    if (!is_exhaustion(error)) {
+        call = mix(call, error);
+        Futile &futile = futile_calls[(call >> 32) % futile_calls.size()];
+        if (futile.covers(call, usage))
+            return 0;
+        if (usage.idle_bytes == 0)
+            futile = {call, usage, Clock::now() + futile_for};
+    }
+    for (pindown_cache *cache = first_cache(); cache != nullptr; cache = cache->next)
+        flush(*cache, 0);
+    // Or this process's collector could not answer another that is yielding just now.
+    lock.unlock();
+
+    pindown_ioc_yield yield{sizeof yield, 0};
+    bool others = error == EAGAIN || (needs_adapter && usage.idle_bytes == 0);
+    return (others && node_ioctl(PINDOWN_IOC_YIELD, &yield) == 0) || usage.attached ? 1 : 0;
+}
+
+// The first thread may have exited, and /proc/self with it knows nothing.
+uint64_t pinned_bytes() {
+    NoCancel no_cancel;
+    unsigned long long kibibytes = 0;
+    if (FILE *status = fopen("/proc/thread-self/status", "re")) {
+        char line[256];
+        while (fgets(line, sizeof line, status) != nullptr &&
+               sscanf(line, "VmPin: %llu", &kibibytes) != 1) {
+        }
+        fclose(status);
+    }
+    return kibibytes * 1024;
+}
+
+bool over_memlock(int error, size_t length) {
+    rlimit memlock{};
+    getrlimit(RLIMIT_MEMLOCK, &memlock);
+    // A range that is not aligned pins part of a page at each end.
+    uint64_t ends = 2 * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+    return (error == ENOMEM || error == EPERM) && memlock.rlim_cur != RLIM_INFINITY &&
+           (length > memlock.rlim_cur || pinned_bytes() + length + ends > memlock.rlim_cur);
+}
+
+// Whether a registration would have failed in this way with every cache empty.
+bool is_mistake(int error, Wanted wanted) {
+    auto start = reinterpret_cast<uintptr_t>(wanted.addr);
+    constexpr unsigned peer_writes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    if ((wanted.access & peer_writes) != 0 && (wanted.access & IBV_ACCESS_LOCAL_WRITE) == 0)
+        return true;
+    if ((start - wanted.iova) % getpagesize() != 0)
+        return true;
+    // On-demand paging pins nothing, and needs no mapping.
+    if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0)
+        return false;
+    pindown_ioc_check check{sizeof check, wanted.access, start, wanted.length};
+    int verdict = node_ioctl(PINDOWN_IOC_CHECK, &check);
+    return verdict == EINVAL || verdict == ENOMEM ||
+           (error == EFAULT && (verdict == EFAULT || verdict == EOPNOTSUPP));
+}
+
+} // namespace
+
+int pindown_make_room(int error) { return is_exhaustion(error) ? make_room(error, 0, false) : 0; }
+
+int pindown_make_room_to_create(int error, uint64_t arguments) {
+    return make_room(error, arguments, false);
+}
+
+int pindown_make_room_to_register(int error, const void *addr, size_t length, uint64_t iova,
+                                  unsigned access) {
+    if (is_mistake(error, {addr, length, iova, access}))
+        return 0;
+    return make_room(error, mix(mix(1, length), access), !over_memlock(error, length));
+}
+
+int pindown_vacate_pd(ibv_pd *pd) {
+    if (pd == nullptr)
+        return fail(EINVAL, "the PD is null");
+    pindown_ioc_vacate command{sizeof command, pd->context->cmd_fd, pd->handle};
+    int error = node_ioctl(PINDOWN_IOC_VACATE, &command);
+    return error == 0 ? 0 : failf(error, "cannot vacate the PD: %s", strerror(error));
+}
+
+const char *pindown_limit_hit(int error, size_t length) {
+    if (over_memlock(error, length))
+        return "RLIMIT_MEMLOCK (ulimit -l) is too low";
+    if (error == EAGAIN)
+        return "the rdma cgroup's limit on hca_object (rdma.max) is reached";
+    if (error == ENOMEM || error == ENOSPC)
+        return "the adapter's max_mr is reached, or memory is short";
+    return nullptr;
+}
