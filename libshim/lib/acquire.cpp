@@ -84,8 +84,8 @@ template <bool exact>
     return result >= Hit::done;
 }
 
-// Tries every hint, and then the kernel. Under any policy, a part of a large entry may have an exact
-// one of its own.
+// Tries every hint, and then the kernel. Under any policy, a part of a large entry may have an
+// exact one of its own.
 template <OnMiss on_miss>
 [[OUT_OF_LINE]] int search(pindown_cache *cache, const void *addr, size_t length, unsigned access,
                            pindown_lease *lease, uint64_t iova) {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// The thread of library mode. It deregisters what the kernel retires, whatever the program is doing.
+// The thread of library mode. It deregisters what the kernel retires, whatever the program is
+// doing.
 #include "cache.hpp"
 
 #include <sys/resource.h>

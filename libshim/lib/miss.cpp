@@ -16,7 +16,7 @@ constexpr int max_attempts = 4;
 int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
     collect_everywhere(); // what the kernel evicted to make room, from any PD
     ibv_mr *mr = verbs::reg_entry(cache.pd, std::bit_cast<void *>(pending.start), pending.length,
-                                pending.iova, pending.access);
+                                  pending.iova, pending.access);
     pindown_ioc_commit command{};
     command.slot = pending.slot;
     if (mr == nullptr) {
@@ -98,14 +98,16 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
 
     for (int attempt = 1; !ask_kernel(cache, wanted, 0, lease); attempt++) {
         if (ibv_mr *mr = verbs::reg_mr(cache.pd, const_cast<void *>(wanted.addr), wanted.length,
-                                        wanted.iova, wanted.access)) {
+                                       wanted.iova, wanted.access)) {
             lease = lease_of(mr);
             cache.uncached++;
             cache.uncached_held++;
             break;
         }
         int error = errno;
-        if (attempt == max_attempts || pindown_make_room_to_register(error, wanted.addr, wanted.length, wanted.iova, wanted.access) == 0)
+        if (attempt == max_attempts ||
+            pindown_make_room_to_register(error, wanted.addr, wanted.length, wanted.iova,
+                                          wanted.access) == 0)
             return explain(error, wanted);
     }
     return 0;

@@ -91,7 +91,8 @@ int pindown_lease_is_mapped(const pindown_cache *cache, const pindown_lease *lea
 
 int pindown_release_inherited(pindown_cache *cache, pindown_lease *lease) {
     if (cache != nullptr && lease != nullptr && !cache->attached() && lease->token != 0) {
-        pindown_ioc_disown command{sizeof command, cache->id, cache->uverbs_fd, 0, lease->lkey, 0, 0};
+        pindown_ioc_disown command{
+            sizeof command, cache->id, cache->uverbs_fd, 0, lease->lkey, 0, 0};
         command.slot = pindown_token_halves(lease)[0] / places_per_slot;
         // It fails only where the key is gone already.
         if (command.slot < PINDOWN_MAX_SLOTS && node_ioctl(PINDOWN_IOC_DISOWN, &command) == 0 &&

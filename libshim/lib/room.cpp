@@ -23,8 +23,8 @@ struct Usage {
     bool attached = false;
 };
 
-// A call that failed with nothing idle. It will again, until something that was held has gone. Other
-// objects go unseen, so this is believed only for a while.
+// A call that failed with nothing idle. It will again, until something that was held has gone.
+// Other objects go unseen, so this is believed only for a while.
 struct Futile {
     uint64_t call;
     Usage usage;
@@ -42,7 +42,9 @@ std::array<Futile, 64> futile_calls; // under the lock of the caches
 // These mean exhaustion and nothing else.
 bool is_exhaustion(int error) { return error == ENOMEM || error == ENOSPC || error == EAGAIN; }
 
-uint64_t mix(uint64_t hash, uint64_t value) { return (std::rotl(hash, 31) ^ value) * 0x9e3779b97f4a7c15; }
+uint64_t mix(uint64_t hash, uint64_t value) {
+    return (std::rotl(hash, 31) ^ value) * 0x9e3779b97f4a7c15;
+}
 
 Usage measure() {
     Usage usage;

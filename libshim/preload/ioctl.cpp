@@ -23,7 +23,8 @@ decltype(&ioctl) next_ioctl() {
 // These are what RLIMIT_MEMLOCK and the rdma cgroup give. libibverbs provokes others on purpose.
 [[gnu::noinline]] int try_again(int fd, void *argument) {
     const int error = errno;
-    for (int attempt = 1; attempt < max_attempts && (error == ENOMEM || error == EAGAIN); attempt++) {
+    for (int attempt = 1; attempt < max_attempts && (error == ENOMEM || error == EAGAIN);
+         attempt++) {
         if (making_room || options() == nullptr || pindown_make_room(error) == 0)
             break;
         if (next_ioctl()(fd, RDMA_VERBS_IOCTL, argument) == 0)

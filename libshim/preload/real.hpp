@@ -15,7 +15,8 @@
 namespace pindown::preload {
 
 // A plug-in may have loaded libibverbs privately, out of RTLD_NEXT's sight.
-inline void *find_real(const char *name, const char *version, const char *file = "libibverbs.so.1") {
+inline void *find_real(const char *name, const char *version,
+                       const char *file = "libibverbs.so.1") {
     void *next = dlvsym(RTLD_NEXT, name, version);
     void *library = next == nullptr ? dlopen(file, RTLD_NOW) : nullptr;
     return library == nullptr ? next : dlvsym(library, name, version);

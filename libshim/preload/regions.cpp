@@ -25,9 +25,11 @@ inline pindown_cache *last_cache(const ibv_pd *pd) {
 
 [[gnu::noinline]] ibv_mr *pass_on(ibv_pd *pd, void *addr, size_t length, uint64_t iova,
                                   unsigned access) {
-    ibv_mr *mr = retry(
-        [&] { return REAL(ibv_reg_mr_iova2, "1.8")(pd, addr, length, iova, access); },
-        [&](int error) { return pindown_make_room_to_register(error, addr, length, iova, access); });
+    ibv_mr *mr =
+        retry([&] { return REAL(ibv_reg_mr_iova2, "1.8")(pd, addr, length, iova, access); },
+              [&](int error) {
+                  return pindown_make_room_to_register(error, addr, length, iova, access);
+              });
     int error = errno;
     if (mr != nullptr)
         count_uncached();
@@ -96,8 +98,9 @@ inline ibv_mr *with_keys(Region *region) {
 [[gnu::noinline]] int dereg_real(ibv_mr *mr) { return REAL(ibv_dereg_mr, "1.1")(mr); }
 
 [[gnu::noinline]] int dereg_slowly(Region *region) {
-    if (int error = region->real != nullptr ? dereg_real(region->real)
-                                            : pindown_release_inherited(region->cache, &region->lease))
+    if (int error = region->real != nullptr
+                        ? dereg_real(region->real)
+                        : pindown_release_inherited(region->cache, &region->lease))
         return errno = error;
     region->real = nullptr;
     delete_region(region);
@@ -142,7 +145,8 @@ ibv_mr *ibv_reg_dmabuf_mr(ibv_pd *pd, uint64_t offset, size_t length, uint64_t i
         errno = EOPNOTSUPP;
         return nullptr;
     }
-    return with_room([&] { return real(pd, offset, length, iova, fd, access); }, "dma-buf", length, access);
+    return with_room([&] { return real(pd, offset, length, iova, fd, access); }, "dma-buf", length,
+                     access);
 }
 
 int ibv_dereg_mr(ibv_mr *mr) {
