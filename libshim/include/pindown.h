@@ -150,8 +150,7 @@ int pindown_make_room_to_register(int error, const void *addr, size_t length, ui
                                   unsigned access);
 int pindown_make_room_to_create(int error, uint64_t arguments);
 
-/* For EBUSY from ibv_dealloc_pd(): idle caches of other processes that share the PD let go of it.
- */
+/* For EBUSY from ibv_dealloc_pd(): idle caches of other processes on that PD let go of it. */
 int pindown_vacate_pd(struct ibv_pd *pd);
 
 /* Names the limit behind such a failure to pin length bytes, or returns null if none explains it.
