@@ -16,6 +16,7 @@
 #define JOB_CGROUP	CGROUPS "pindown-job"
 #define OTHER_CGROUP	CGROUPS "pindown-other"
 #define NODES		"/sys/devices/system/node/"
+#define MGLRU		"/sys/kernel/mm/lru_gen/enabled"
 #define THP		"/sys/kernel/mm/transparent_hugepage/"
 #define VM		"/proc/sys/vm/"
 
@@ -165,6 +166,23 @@ static int lock_memory(const char *cgroup, size_t bytes)
 	return mlock(map_buffer(bytes), bytes) ? errno : 0;
 }
 
+/*
+ * Without MGLRU, Linux 6.12 can OOM-kill a cgroup whose pages were all pinned
+ * once, cache or no cache. Pinning marks a page as referenced, so one round of
+ * reclaim activates them all. shrink_lruvec() scans nothing if only the active
+ * anonymous list has pages, and refills the inactive one only when statistics
+ * that are up to two seconds old call it low. A charge gives up long before.
+ * Pages that look unused stay on the inactive list, pinned or not.
+ */
+static void keep_pages_inactive(pid_t pid)
+{
+	char clear_refs[64];
+
+	snprintf(clear_refs, sizeof(clear_refs), "/proc/%d/clear_refs", pid);
+	if (!exists(MGLRU) || has_line(MGLRU, "0x0000"))
+		write_file(clear_refs, "1");
+}
+
 static bool has_swap(size_t bytes)
 {
 	return read_number("/proc/meminfo", "SwapFree:") * 1024 >= bytes;
@@ -235,7 +253,6 @@ TEST_F(reclaim, pressure_in_one_cgroup_leaves_another_alone)
 {
 	size_t untouched, before, after;
 	pid_t bystander, sleeper;
-	char clear_refs[64];
 
 	if (!has_memory_cgroups())
 		SKIP(return, "needs cgroup v2 with CONFIG_MEMCG");
@@ -247,15 +264,7 @@ TEST_F(reclaim, pressure_in_one_cgroup_leaves_another_alone)
 	bystander = start_sleeper(self, (struct sleeper){ 25 * MiB, .cgroup = OTHER_CGROUP });
 	untouched = pinned_bytes(bystander);
 	sleeper = start_sleeper(self, (struct sleeper){ 60 * MiB, .cgroup = JOB_CGROUP });
-
-	/*
-	 * Without MGLRU, Linux 6.12 can kill here with no cache at all: one pass
-	 * activates every page that was ever pinned, and its statistics are too
-	 * old to show that the inactive list is empty.
-	 */
-	snprintf(clear_refs, sizeof(clear_refs), "/proc/%d/clear_refs", sleeper);
-	if (!exists("/sys/kernel/mm/lru_gen"))
-		write_file(clear_refs, "1");
+	keep_pages_inactive(sleeper);
 
 	before = pinned_bytes(sleeper);
 	EXPECT_EQ(0, in_child(lock_memory(JOB_CGROUP, 70 * MiB)));
@@ -279,8 +288,10 @@ static int register_in_job_cgroup(size_t bytes)
 	enter_cgroup(JOB_CGROUP);
 	client = client_open();
 	use(&client, first, CHUNK);
-	for (done = CHUNK; done < bytes; done += CHUNK)
+	for (done = CHUNK; done < bytes; done += CHUNK) {
+		keep_pages_inactive(getpid());
 		use(&client, map_buffer(CHUNK), CHUNK);
+	}
 	require(deaths(&client, PINDOWN_CAUSE_PRESSURE) > 0);
 	require(acquire_moves_data(&client, first, PAGE));
 	return 0;
