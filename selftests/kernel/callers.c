@@ -62,6 +62,7 @@ static int use_inherited_cache(const struct cache *cache, char *buffer, uint32_t
 	struct pindown_ioc_commit commit = { .slot = slot, .lkey = 1, .rkey = 1, .cookie = 1 };
 	struct pindown_ioc_invalidate invalidate = { .start = (uintptr_t)buffer, .length = PAGE };
 	struct pindown_ioc_configure configure = { .policy = PINDOWN_POLICY_OFF };
+	struct pindown_ioc_wait wait = { .seen = NEVER_SEEN };
 	struct pindown_ioc_reap reap = { .slot = slot };
 	struct pindown_ioc_collect collect = {};
 	int fd = cache->fd;
@@ -74,6 +75,7 @@ static int use_inherited_cache(const struct cache *cache, char *buffer, uint32_t
 	require(pindown_ioctl(fd, PINDOWN_IOC_REAP, &reap) == EPERM);
 	require(pindown_ioctl(fd, PINDOWN_IOC_INVALIDATE, &invalidate) == EPERM);
 	require(pindown_ioctl(fd, PINDOWN_IOC_CONFIGURE, &configure) == EPERM);
+	require(pindown_ioctl(fd, PINDOWN_IOC_WAIT, &wait) == EPERM);
 	require_hidden(fd, 0, EPERM);
 	require_hidden(fd, cache->id, ESRCH);
 	require(mmap_errno(fd, TABLE_SIZE, PROT_READ, MAP_SHARED, PINDOWN_MMAP_SLOTS));

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-/* Fails each allocation and each user copy in the life of a cache and of a monitor in turn. */
+/* Fails each allocation, user copy and deregistration in the life of a cache or monitor in turn. */
 #include <fcntl.h>
 
 #include "kselftest_harness.h"
@@ -178,6 +178,43 @@ static void inspect_and_configure(FIXTURE_DATA(fail_nth) * self)
 	must_ioctl(self, PINDOWN_IOC_CONFIGURE, &configure, 0);
 }
 
+/* None of these touches a cache of the caller's own, while its address space lasts. */
+static void ask_others(FIXTURE_DATA(fail_nth) * self, __u32 id, __u32 held)
+{
+	struct pindown_ioc_check check = { .start = (uintptr_t)self->buffer, .length = PAGE };
+	struct pindown_ioc_vacate vacate = {
+		.uverbs_fd = self->attach.uverbs_fd,
+		.pd_handle = self->attach.pd_handle,
+	};
+	struct pindown_ioc_disown disown = {
+		.id = id,
+		.uverbs_fd = self->attach.uverbs_fd,
+		.slot = held,
+		.lkey = self->cache.slots[held].lkey,
+	};
+	struct pindown_ioc_yield yield = {};
+
+	must_ioctl(self, PINDOWN_IOC_CHECK, &check, 0);
+	must_ioctl(self, PINDOWN_IOC_YIELD, &yield, 0);
+	must_ioctl(self, PINDOWN_IOC_VACATE, &vacate, 0);
+	must_ioctl(self, PINDOWN_IOC_DISOWN, &disown, 0);
+}
+
+static void collect_at_the_second_try(FIXTURE_DATA(fail_nth) * self)
+{
+	struct pindown_ioc_collect retry = { .flags = PINDOWN_COLLECT_RETRY };
+	struct pindown_ioc_collect peek = { .flags = PINDOWN_COLLECT_PEEK };
+	struct pindown_ioc_wait wait = { .seen = NEVER_SEEN };
+	struct pindown_ioc_collect take = {};
+	struct pindown_ioc_flush flush = {};
+
+	must_ioctl(self, PINDOWN_IOC_WAIT, &wait, 0);
+	must_ioctl(self, PINDOWN_IOC_COLLECT, &peek, 0);
+	must_ioctl(self, PINDOWN_IOC_COLLECT, &retry, ENOENT);
+	must_ioctl(self, PINDOWN_IOC_FLUSH, &flush, 0);
+	must_ioctl(self, PINDOWN_IOC_COLLECT, &take, ENOENT);
+}
+
 /* Every ioctl of a cache at least once. */
 static void open_use_and_close_cache(FIXTURE_DATA(fail_nth) * self)
 {
@@ -186,7 +223,6 @@ static void open_use_and_close_cache(FIXTURE_DATA(fail_nth) * self)
 		.length = BUFFER_SIZE,
 	};
 	struct pindown_ioc_attach attach = self->attach;
-	struct pindown_ioc_collect collect = {};
 	struct pindown_ioc_detach detach = {};
 	struct pindown_ioc_flush flush = {};
 	struct pindown_ioc_reap reap = {};
@@ -206,6 +242,7 @@ static void open_use_and_close_cache(FIXTURE_DATA(fail_nth) * self)
 	require(!mprotect(self->buffer, BUFFER_SIZE, PROT_READ | PROT_WRITE));
 	reap.slot = must_acquire(self, PAGE, PAGE);
 	inspect_and_configure(self);
+	ask_others(self, cache_query(cache).id, reap.slot);
 
 	must_ioctl(self, PINDOWN_IOC_INVALIDATE, &invalidate, 0);
 	drop_hold(self, reap.slot);
@@ -215,7 +252,7 @@ static void open_use_and_close_cache(FIXTURE_DATA(fail_nth) * self)
 	drop_hold(self, must_acquire(self, 0, PAGE));
 	must_ioctl(self, PINDOWN_IOC_FLUSH, &flush, 0);
 	if (attach.flags & PINDOWN_ATTACH_TRACK)
-		must_ioctl(self, PINDOWN_IOC_COLLECT, &collect, ENOENT);
+		collect_at_the_second_try(self);
 
 	must_acquire(self, 0, PAGE);
 	must_ioctl(self, PINDOWN_IOC_DETACH, &detach, ENODEV);
@@ -280,6 +317,48 @@ TEST_F(fail_nth, every_fault_is_survived_and_leaks_nothing)
 	TH_LOG("%u faults injected", self->nth - 1);
 	EXPECT_LT(30, self->nth);
 	EXPECT_EQ(mrs, count_mrs());
+}
+
+#define MAX_SITES 8
+
+/*
+ * Ends an idle entry with an ioctl, and returns whether the fault struck its
+ * deregistration: the one site whose failure the ioctl does not report.
+ */
+static bool deregistration_fails(FIXTURE_DATA(fail_nth) * self, struct ibv_pd *pd,
+				 unsigned long request)
+{
+	__u32 argument[16] = { sizeof(argument) };
+	struct cache cache = cache_open(pd, 0);
+	size_t mrs = count_mrs();
+	bool struck;
+
+	cache_release(&cache, cache_hold(&cache, self->buffer, PAGE, LOCAL_ACCESS));
+	self->sites_left = 1 + self->nth++ % MAX_SITES;
+	struck = !with_faults(self, ioctl_errno(cache.fd, request, argument)) && !self->sites_left;
+	/* A cache that has let its PD go cannot try later. */
+	if (struck && request == PINDOWN_IOC_DETACH)
+		require(count_mrs() == mrs);
+	if (struck)
+		require(eventually(count_mrs() == mrs && !pinned_bytes(getpid())));
+	cache_close(&cache);
+	return struck;
+}
+
+/* The worker can take the entry first, and no fault strikes there. Hence eventually(). */
+TEST(a_deregistration_that_fails_is_tried_again)
+{
+	FIXTURE_DATA(fail_nth) faults = {
+		.buffer = map_buffer(PAGE),
+		.fail_nth_fd = open(FAIL_NTH, O_RDWR),
+	};
+	struct ibv_pd *pd = open_pd(NULL);
+
+	ASSERT_LE(0, faults.fail_nth_fd);
+	*faults.buffer = 1;
+	EXPECT_TRUE(eventually(deregistration_fails(&faults, pd, PINDOWN_IOC_FLUSH)));
+	EXPECT_TRUE(eventually(deregistration_fails(&faults, pd, PINDOWN_IOC_DETACH)));
+	EXPECT_EQ(0, ibv_dealloc_pd(pd));
 }
 
 int main(int argc, char **argv)

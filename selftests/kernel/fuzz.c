@@ -238,7 +238,10 @@ static void fuzz_commit(struct fuzzer *f)
 
 static void fuzz_collect(struct fuzzer *f)
 {
-	struct pindown_ioc_collect collect = { .id = own_id(f) };
+	struct pindown_ioc_collect collect = {
+		.id = own_id(f),
+		.flags = one_of(f, 0, 0, PINDOWN_COLLECT_PEEK, PINDOWN_COLLECT_RETRY),
+	};
 
 	fuzz_ioctl(f, PINDOWN_IOC_COLLECT, &collect);
 }
@@ -366,6 +369,63 @@ static void fuzz_next_change(struct fuzzer *f)
 	fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_NEXT_CHANGE, &change);
 }
 
+/* It sleeps only if a corruption happens on the very count. */
+static void fuzz_wait(struct fuzzer *f)
+{
+	struct pindown_ioc_wait wait = { .id = own_id(f), .seen = NEVER_SEEN };
+
+	if (fuzz_ioctl(f, PINDOWN_IOC_WAIT, &wait))
+		note_id(f, wait.id);
+}
+
+static void fuzz_check(struct fuzzer *f)
+{
+	struct pindown_ioc_check check = {
+		.access = one_of(f, 0, LOCAL_ACCESS, REMOTE_ACCESS),
+		.start = some_address(f),
+		.length = some_length(f),
+	};
+
+	fuzz_ioctl(f, PINDOWN_IOC_CHECK, &check);
+}
+
+/* The fuzzer's user has no other process, so this waits for none. */
+static void fuzz_yield(struct fuzzer *f)
+{
+	struct pindown_ioc_yield yield = {};
+
+	fuzz_ioctl(f, PINDOWN_IOC_YIELD, &yield);
+}
+
+static int some_uverbs_fd(struct fuzzer *f)
+{
+	return below(f, 8) ? f->attach.uverbs_fd : below(f, 16);
+}
+
+static void fuzz_vacate(struct fuzzer *f)
+{
+	struct pindown_ioc_vacate vacate = {
+		.uverbs_fd = some_uverbs_fd(f),
+		.pd_handle = one_of(f, f->attach.pd_handle, below(f, 4)),
+	};
+
+	fuzz_ioctl(f, PINDOWN_IOC_VACATE, &vacate);
+}
+
+static void fuzz_disown(struct fuzzer *f)
+{
+	struct pindown_ioc_disown disown = {
+		.id = some_id(f),
+		.uverbs_fd = some_uverbs_fd(f),
+		.slot = some_slot(f),
+	};
+
+	if (disown.slot < nr_slots(f))
+		disown.lkey = f->cache.slots[disown.slot].lkey;
+	if (fuzz_ioctl(f, PINDOWN_IOC_DISOWN, &disown))
+		note_id(f, disown.id);
+}
+
 #define MAX_WEIGHT 8
 
 static const struct {
@@ -390,6 +450,11 @@ static const struct {
 	[_IOC_NR(PINDOWN_IOC_UNWATCH)] = { fuzz_unwatch, 2 },
 	[_IOC_NR(PINDOWN_IOC_RECHECK)] = { fuzz_recheck, 2 },
 	[_IOC_NR(PINDOWN_IOC_NEXT_CHANGE)] = { fuzz_next_change, 1 },
+	[_IOC_NR(PINDOWN_IOC_WAIT)] = { fuzz_wait, 1 },
+	[_IOC_NR(PINDOWN_IOC_CHECK)] = { fuzz_check, 1 },
+	[_IOC_NR(PINDOWN_IOC_YIELD)] = { fuzz_yield, 1 },
+	[_IOC_NR(PINDOWN_IOC_VACATE)] = { fuzz_vacate, 1 },
+	[_IOC_NR(PINDOWN_IOC_DISOWN)] = { fuzz_disown, 1 },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))

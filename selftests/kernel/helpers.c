@@ -92,6 +92,14 @@ void become(uid_t uid)
 	require(!prctl(PR_SET_DUMPABLE, 1) && !prctl(PR_SET_PDEATHSIG, SIGKILL));
 }
 
+/* It binds only a process that has dropped root. */
+void limit_memlock(size_t bytes)
+{
+	const struct rlimit limit = { bytes, bytes };
+
+	require(!setrlimit(RLIMIT_MEMLOCK, &limit));
+}
+
 size_t pinned_bytes(pid_t pid)
 {
 	char path[64];
@@ -203,14 +211,23 @@ void change_setting(const char *path, const char *value)
 	write_file(path, value);
 }
 
-void create_cgroup(const char *path)
+void enable_controller(const char *name)
 {
 	const char *controllers = CGROUPS "cgroup.subtree_control";
+	char text[32];
 
-	if (!has_line(controllers, "*memory*")) {
-		record_change(controllers, "-memory");
-		write_file(controllers, "+memory");
-	}
+	snprintf(text, sizeof(text), "*%s*", name);
+	if (has_line(controllers, text))
+		return;
+	snprintf(text, sizeof(text), "-%s", name);
+	record_change(controllers, text);
+	text[0] = '+';
+	write_file(controllers, text);
+}
+
+void create_cgroup(const char *path)
+{
+	enable_controller("memory");
 	record_change(path, "");
 	require(!mkdir(path, 0755) || errno == EEXIST);
 }
@@ -427,7 +444,7 @@ struct pindown_ioc_acquire acquire_request(const void *start, size_t length, uin
 struct cache cache_open(struct ibv_pd *pd, uint32_t attach_flags)
 {
 	struct pindown_ioc_attach request = attach_request(pd);
-	struct cache cache = { .fd = open_pindown() };
+	struct cache cache = { .fd = open_pindown(), .pd = pd };
 
 	request.flags |= attach_flags;
 	require(!pindown_ioctl(cache.fd, PINDOWN_IOC_ATTACH, &request));
@@ -454,6 +471,26 @@ int cache_acquire(const struct cache *cache, const void *start, size_t length, u
 
 	*slot = request.slot;
 	return err;
+}
+
+__u32 cache_hold(const struct cache *cache, char *start, size_t length, __u32 access)
+{
+	struct pindown_ioc_acquire request = acquire_request(start, length, access);
+	struct pindown_ioc_commit commit = {};
+	struct ibv_mr *mr;
+
+	require(!pindown_ioctl(cache->fd, PINDOWN_IOC_ACQUIRE, &request));
+	if (!(request.flags & PINDOWN_ACQUIRE_PENDING))
+		return request.slot;
+
+	mr = ibv_reg_mr(cache->pd, (void *)(uintptr_t)request.start, request.length, access);
+	require(mr);
+	commit.slot = request.slot;
+	commit.lkey = mr->lkey;
+	commit.rkey = mr->rkey;
+	commit.cookie = (uintptr_t)mr;
+	require(!pindown_ioctl(cache->fd, PINDOWN_IOC_COMMIT, &commit));
+	return request.slot;
 }
 
 void cache_release(const struct cache *cache, uint32_t slot)

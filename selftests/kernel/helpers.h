@@ -27,6 +27,8 @@
 #define NOBODY		65534
 #define PARAMETERS	"/sys/module/pindown/parameters/"
 #define CGROUPS		"/sys/fs/cgroup/"
+/* A value of pindown_ioc_wait.seen with which WAIT does not sleep. */
+#define NEVER_SEEN	UINT32_MAX
 
 /* The assertion of helpers and of child processes, where the harness's do not work. */
 #define require(condition) require_at(condition, #condition, __FILE__, __LINE__)
@@ -57,6 +59,7 @@ bool sleep_before(time_t deadline);
 pid_t fork_child(void);
 int wait_for(pid_t child);
 void become(uid_t uid);
+void limit_memlock(size_t bytes);
 size_t pinned_bytes(pid_t pid);
 
 /* Files. @pattern is a glob for a whole line; the number is the one after @label. */
@@ -71,6 +74,7 @@ size_t total_memory(void);
 bool in_guest(void);
 bool has_memory_cgroups(void);
 void change_setting(const char *path, const char *value);
+void enable_controller(const char *name);
 void create_cgroup(const char *path);
 void limit_cgroup(const char *path, size_t bytes);
 void enter_cgroup(const char *path);
@@ -92,6 +96,7 @@ size_t count_mrs(void);
 struct cache {
 	int fd;
 	uint32_t id;
+	struct ibv_pd *pd;
 	struct pindown_slot *slots;
 	struct pindown_word *words;
 };
@@ -112,6 +117,8 @@ struct cache cache_open(struct ibv_pd *pd, uint32_t attach_flags);
 void cache_close(const struct cache *cache);
 int cache_acquire(const struct cache *cache, const void *start, size_t length, uint32_t access,
 		  uint32_t *slot);
+/* For a TRACK cache this registers too, and the cookie is the struct ibv_mr. */
+__u32 cache_hold(const struct cache *cache, char *start, size_t length, __u32 access);
 void cache_release(const struct cache *cache, uint32_t slot);
 int cache_detach(const struct cache *cache);
 struct pindown_ioc_query cache_query(const struct cache *cache);

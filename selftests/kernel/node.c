@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* What a full node asks of the module: many PDs, entries, caches, mappings and events. */
-#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -13,6 +12,8 @@
 #define BUFFER_SIZE	(16 * PAGE)
 #define NR_PDS		8
 #define NR_OVERLAPPING	2000
+/* Entries may pin eight times the pages of their cache, and each of those spans up to two. */
+#define BALLAST		(NR_OVERLAPPING / 3 * PAGE)
 /* More than the module can remember one by one. */
 #define MAX_STALLED	24
 
@@ -179,13 +180,14 @@ TEST_F(node, an_entry_too_large_to_keep_is_not_shared_after_a_change)
 
 /*
  * Stalling events. All threads share one CPU, with real-time priorities. A thread
- * discards a watched buffer, and the start of that event wakes the test, which
- * has the highest priority. The discard yields before its end, and stays there
+ * discards a buffer again and again, until a timer wakes the test, which has the
+ * highest priority, between the start and the end of that event. It stays there
  * until the test sleeps. Each further discarder outranks those before it.
  */
 struct discarder {
 	pthread_t thread;
 	sem_t go;
+	bool caught;
 	char *buffer;
 };
 
@@ -211,31 +213,9 @@ static void *discard(void *arg)
 	struct discarder *discarder = arg;
 
 	require(!sem_wait(&discarder->go));
-	require(!madvise(discarder->buffer, BUFFER_SIZE, MADV_DONTNEED));
+	while (!__atomic_load_n(&discarder->caught, __ATOMIC_RELAXED))
+		require(!madvise(discarder->buffer, BUFFER_SIZE, MADV_DONTNEED));
 	return NULL;
-}
-
-static void stall_discards(struct discarder *discarders, int count, char *arena)
-{
-	struct monitor monitor = monitor_open();
-	struct pollfd change = { .fd = monitor.fd, .events = POLLIN };
-	uint32_t handle;
-	int i;
-
-	memset(arena, 1, count * BUFFER_SIZE);
-	for (i = 0; i < count; i++) {
-		discarders[i].buffer = arena + i * BUFFER_SIZE;
-		require(!sem_init(&discarders[i].go, 0, 0));
-		require(!pthread_create(&discarders[i].thread, NULL, discard, &discarders[i]));
-		require(!set_priority(discarders[i].thread, i + 1));
-	}
-	for (i = 0; i < count; i++) {
-		require(!monitor_watch(&monitor, discarders[i].buffer, PAGE, 0, &handle));
-		require(!sem_post(&discarders[i].go));
-		require(poll(&change, 1, -1) == 1);
-		require(!monitor_unwatch(&monitor, handle));
-	}
-	/* The monitor stays: munmap() would wait for the discards. */
 }
 
 /* A watch starts out changed while an event is in flight on its pages. */
@@ -247,6 +227,25 @@ static bool in_flight(const struct monitor *monitor, const char *page)
 	state = watch_state(monitor, handle);
 	require(!monitor_unwatch(monitor, handle));
 	return state == PINDOWN_WATCH_CHANGED;
+}
+
+static void stall_discards(const struct monitor *monitor, struct discarder *discarders, int count,
+			   char *arena)
+{
+	int i;
+
+	memset(arena, 1, count * BUFFER_SIZE);
+	for (i = 0; i < count; i++) {
+		discarders[i] = (struct discarder){ .buffer = arena + i * BUFFER_SIZE };
+		require(!sem_init(&discarders[i].go, 0, 0));
+		require(!pthread_create(&discarders[i].thread, NULL, discard, &discarders[i]));
+		require(!set_priority(discarders[i].thread, i + 1));
+	}
+	for (i = 0; i < count; i++) {
+		require(!sem_post(&discarders[i].go));
+		require(eventually(in_flight(monitor, discarders[i].buffer)));
+		__atomic_store_n(&discarders[i].caught, true, __ATOMIC_RELAXED);
+	}
 }
 
 /* Returns false if a discard ended too soon, as it would if a miss waited for it. */
@@ -261,7 +260,7 @@ static bool miss_during_discards(FIXTURE_DATA(node) * self, int count)
 	int i;
 
 	*elsewhere = 1;
-	stall_discards(discarders, count, arena);
+	stall_discards(&monitor, discarders, count, arena);
 	outside = hold(cache, elsewhere, PAGE);
 	for (i = 0; i < count; i++)
 		inside[i] = hold(cache, discarders[i].buffer, PAGE);
@@ -366,17 +365,18 @@ TEST_F(node, thousands_of_overlapping_entries_are_found_and_die_at_one_munmap)
 	uint32_t slots[NR_OVERLAPPING], again[NR_OVERLAPPING];
 	struct cache *cache = &self->cache;
 
+	hold(cache, map_buffer(BALLAST), BALLAST);
 	hold_overlapping(self, slots);
 	hold_overlapping(self, again);
 	EXPECT_EQ(0, memcmp(slots, again, sizeof(slots)));
-	EXPECT_EQ(NR_OVERLAPPING, cache_query(cache).counters.registrations);
-	EXPECT_EQ(2 * PAGE, cache_query(cache).bytes);
+	EXPECT_EQ(1 + NR_OVERLAPPING, cache_query(cache).counters.registrations);
+	EXPECT_EQ(BALLAST + 2 * PAGE, cache_query(cache).bytes);
 	EXPECT_EQ(0, count_flagged(cache, slots, PINDOWN_WORD_SLOW));
 
 	ASSERT_EQ(0, munmap(self->buffer, PAGE));
 	EXPECT_EQ(NR_OVERLAPPING, count_flagged(cache, slots, PINDOWN_WORD_DEAD));
 	EXPECT_EQ(NR_OVERLAPPING, cache_query(cache).counters.deaths[PINDOWN_CAUSE_UNMAP]);
-	EXPECT_TRUE(eventually(!cache_query(cache).bytes));
+	EXPECT_TRUE(eventually(cache_query(cache).bytes == BALLAST));
 }
 
 TEST_F(node, thousands_of_overlapping_entries_are_flagged_by_one_mprotect)
@@ -384,6 +384,7 @@ TEST_F(node, thousands_of_overlapping_entries_are_flagged_by_one_mprotect)
 	uint32_t slots[NR_OVERLAPPING];
 	uint64_t flag;
 
+	hold(&self->cache, map_buffer(BALLAST), BALLAST);
 	hold_overlapping(self, slots);
 	ASSERT_EQ(0, mprotect(self->buffer, PAGE, PROT_READ));
 	/* A kernel that may copy a write-protected page, though pinned, kills them instead. */

@@ -9,7 +9,7 @@
 
 #define BUFFER_SIZE (16 * PAGE)
 
-/* An argument's second word is its flags, a reserved field, a slot or an id. */
+/* An argument's second word is its flags, a reserved field, a slot, an id or a descriptor. */
 static const struct ioctl_case {
 	unsigned long request;
 	uint32_t released_size;
@@ -33,6 +33,11 @@ static const struct ioctl_case {
 	{ PINDOWN_IOC_UNWATCH, 8, sizeof(struct pindown_ioc_unwatch), ENOTCONN },
 	{ PINDOWN_IOC_RECHECK, 8, sizeof(struct pindown_ioc_recheck), ENOTCONN },
 	{ PINDOWN_IOC_NEXT_CHANGE, 16, sizeof(struct pindown_ioc_next_change), ENOTCONN },
+	{ PINDOWN_IOC_WAIT, 16, sizeof(struct pindown_ioc_wait), ESRCH },
+	{ PINDOWN_IOC_CHECK, 24, sizeof(struct pindown_ioc_check), EINVAL },
+	{ PINDOWN_IOC_YIELD, 8, sizeof(struct pindown_ioc_yield), EINVAL },
+	{ PINDOWN_IOC_VACATE, 12, sizeof(struct pindown_ioc_vacate), EBADF },
+	{ PINDOWN_IOC_DISOWN, 32, sizeof(struct pindown_ioc_disown), ESRCH },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))
@@ -200,6 +205,8 @@ TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
 	struct pindown_ioc_configure configure = { .policy = PINDOWN_POLICY_EXACT };
 	struct pindown_ioc_acquire request = acquire_request(self->buffer, PAGE, 0);
 	struct pindown_ioc_attach attach = attach_request(self->pd);
+	struct pindown_ioc_disown disown = { .uverbs_fd = attach.uverbs_fd };
+	struct pindown_ioc_wait wait = { .seen = NEVER_SEEN };
 	struct pindown_ioc_commit commit = { .cookie = 42 };
 	struct pindown_ioc_collect collect = {};
 	struct pindown_ioc_detach detach = {};
@@ -215,6 +222,10 @@ TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
 	ASSERT_EQ(0, call_as_released(fd, PINDOWN_IOC_ACQUIRE, &request));
 	commit.slot = request.slot;
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_COMMIT, &commit));
+	disown.id = attach.id;
+	disown.slot = request.slot;
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_DISOWN, &disown));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_WAIT, &wait));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_QUERY, &query));
 	EXPECT_EQ(attach.id, query.id);
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_LIST, &list));
@@ -247,6 +258,27 @@ TEST_F(uapi, every_ioctl_of_a_monitor_works_within_its_released_size)
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_NEXT_CHANGE, &change));
 	unwatch.handle = change.handle;
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_UNWATCH, &unwatch));
+}
+
+TEST_F(uapi, every_ioctl_that_needs_no_cache_works_within_its_released_size)
+{
+	struct pindown_ioc_check check = { .start = (uintptr_t)self->buffer, .length = PAGE };
+	struct pindown_ioc_vacate vacate = { .uverbs_fd = self->pd->context->cmd_fd };
+	struct pindown_ioc_yield yield = {};
+	int fd = open_pindown();
+
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_CHECK, &check));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_YIELD, &yield));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_VACATE, &vacate));
+}
+
+TEST_F(uapi, collect_takes_one_known_flag_at_a_time)
+{
+	struct pindown_ioc_collect both = { .flags = PINDOWN_COLLECT_PEEK | PINDOWN_COLLECT_RETRY };
+	struct pindown_ioc_collect unknown = { .flags = PINDOWN_COLLECT_RETRY << 1 };
+
+	EXPECT_EQ(EINVAL, pindown_ioctl(self->cache.fd, PINDOWN_IOC_COLLECT, &both));
+	EXPECT_EQ(EINVAL, pindown_ioctl(self->cache.fd, PINDOWN_IOC_COLLECT, &unknown));
 }
 
 TEST_F(uapi, unknown_flags_and_slots_are_refused)
@@ -394,6 +426,7 @@ static void call_each_by_id(int fd, uint32_t id, char *buffer, int expected)
 	};
 	struct pindown_ioc_configure configure = { .policy = PINDOWN_POLICY_EXACT, .id = id };
 	struct pindown_ioc_acquire request = acquire_request(buffer, PAGE, 0);
+	struct pindown_ioc_wait wait = { .id = id, .seen = NEVER_SEEN };
 	struct pindown_ioc_commit commit = { .cookie = 1, .id = id };
 	struct pindown_ioc_collect collect = { .id = id };
 	struct pindown_ioc_detach detach = { .id = id };
@@ -406,6 +439,7 @@ static void call_each_by_id(int fd, uint32_t id, char *buffer, int expected)
 	require(pindown_ioctl(fd, PINDOWN_IOC_INVALIDATE, &invalidate) == expected);
 	require(pindown_ioctl(fd, PINDOWN_IOC_REAP, &reap) == (expected ?: ENOENT));
 	require(pindown_ioctl(fd, PINDOWN_IOC_CONFIGURE, &configure) == expected);
+	require(pindown_ioctl(fd, PINDOWN_IOC_WAIT, &wait) == expected);
 	require(pindown_ioctl(fd, PINDOWN_IOC_DETACH, &detach) == expected);
 	require(pindown_ioctl(fd, PINDOWN_IOC_COLLECT, &collect) == expected);
 }
