@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Limits, eviction and merging, as one process sees them.
 #include "support/cached.hpp"
+#include "support/cgroup.hpp"
 
 #include <unistd.h>
 
@@ -15,6 +16,32 @@ size_t huge_bytes_mapped() {
     std::string rollup = read_file("/proc/self/smaps_rollup");
     return std::stoul(rollup.substr(rollup.find("AnonHugePages:") + strlen("AnonHugePages:"))) *
            KiB;
+}
+
+// The pins of the whole machine, as the kernel's own pages count them.
+size_t pinned_pages() {
+    write_file("/proc/sys/vm/stat_refresh", "1");
+    const std::string all = read_file("/proc/vmstat");
+    auto count = [&](const std::string &name) {
+        return std::stoul(all.substr(all.find(name) + name.size()));
+    };
+    return count("nr_foll_pin_acquired") - count("nr_foll_pin_released");
+}
+
+std::span<std::byte> pages_of(const Buffer &buffer, size_t first, size_t count) {
+    return buffer.bytes().subspan(first * page, count * page);
+}
+
+int refusal(Cache &cache, std::span<std::byte> bytes) {
+    pindown_lease lease{};
+    return pindown_acquire(cache.get(), bytes.data(), bytes.size(), local_access, &lease);
+}
+
+// Twice through the buffer.
+void slide(Cache &cache, const Buffer &buffer, size_t window, size_t step, unsigned access) {
+    for (int pass = 0; pass < 2; pass++)
+        for (size_t offset = 0; offset + window <= buffer.size(); offset += step)
+            use(cache, buffer.bytes().subspan(offset, window), access);
 }
 
 } // namespace
@@ -146,9 +173,7 @@ BOOST_AUTO_TEST_CASE(parameters_take_sizes_and_refuse_the_rest) {
 
 BOOST_AUTO_TEST_CASE(overlapping_and_neighbouring_entries_merge) {
     Buffer buffer(256 * page);
-    auto pages = [&](size_t first, size_t count) {
-        return buffer.bytes().subspan(first * page, count * page);
-    };
+    auto pages = [&](size_t first, size_t count) { return pages_of(buffer, first, count); };
     const size_t small = std::max<size_t>(64 * KiB / page, 2);
     for (size_t first : {size_t{0}, small - 1})
         use(cache, pages(first, 1));
@@ -173,15 +198,90 @@ BOOST_AUTO_TEST_CASE(a_merge_that_cannot_be_registered_gives_way_to_the_exact_ra
     BOOST_TEST(cache.stats().uncached == 0U);
 }
 
-BOOST_AUTO_TEST_CASE(a_sliding_window_stays_bounded) {
-    const size_t window = 8 * page;
+BOOST_AUTO_TEST_CASE(nothing_merges_across_a_hole) {
+    Buffer buffer(9 * page);
+    auto left = pages_of(buffer, 0, 4), right = pages_of(buffer, 5, 4);
+    use(cache, buffer.bytes());
+    BOOST_TEST_REQUIRE(munmap(buffer.data() + 4 * page, page) == 0);
+    BOOST_TEST((moves(left) && moves(right)));
+    BOOST_TEST(refusal(cache, pages_of(buffer, 2, 5)) == EFAULT);
+    BOOST_TEST((has(cache, left) && has(cache, right) && !has(cache, pages_of(buffer, 4, 1))));
+    BOOST_TEST(eventually([&] { return pinned() == 8 * page; }));
+
+    // The same request merges all three once the hole is filled.
+    BOOST_TEST_REQUIRE(mmap(buffer.data() + 4 * page, page, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+    use(cache, pages_of(buffer, 2, 5));
+    BOOST_TEST((has(cache, buffer.bytes()) && moves(buffer.bytes())));
+}
+
+BOOST_AUTO_TEST_CASE(only_entries_for_reading_merge_across_a_read_only_page) {
+    Buffer buffer(9 * page);
+    auto left = pages_of(buffer, 0, 4), right = pages_of(buffer, 5, 4);
+    auto middle = pages_of(buffer, 4, 1), across = pages_of(buffer, 2, 5);
+    fill(buffer.bytes(), 5);
+    BOOST_TEST_REQUIRE(mprotect(middle.data(), page, PROT_READ) == 0);
+    for (unsigned access : {local_access, 0U}) {
+        use(cache, left, access);
+        use(cache, right, access);
+    }
+    BOOST_TEST(refusal(cache, across) == EFAULT);
+
+    use(cache, across, 0);
+    BOOST_TEST(has(cache, buffer.bytes(), 0));
+    Lease merged = cache.acquire(buffer.data(), buffer.size(), 0);
+    BOOST_TEST((loop.local_read(iova_of(buffer.data()), buffer.size(), merged.lkey()) ==
+                pattern(buffer.size(), 5)));
+    BOOST_TEST(refusal(cache, middle) == EFAULT);
+    BOOST_TEST((has(cache, left) && has(cache, right) && moves(left) && moves(right)));
+}
+
+BOOST_AUTO_TEST_CASE(a_sliding_window_merges_and_stays_bounded) {
     Buffer buffer(512 * page);
-    for (int pass = 0; pass < 2; pass++)
-        for (size_t offset = 0; offset + window <= buffer.size(); offset += 2 * page)
-            use(cache, buffer.bytes().subspan(offset, window));
-    BOOST_TEST(cache.stats().hits >= cache.stats().misses);
-    BOOST_TEST(cache.stats().entries <= 5U);
-    BOOST_TEST(pinned() <= buffer.size() * 11 / 10);
+    set(&pindown_options::remote, PINDOWN_REMOTE_COVERING);
+    for (unsigned access : {local_access, remote_access}) {
+        const pindown_stats before = cache.stats();
+        slide(cache, buffer, 8 * page, 2 * page, access);
+        BOOST_TEST(cache.stats().hits - before.hits >= cache.stats().misses - before.misses);
+        BOOST_TEST(cache.stats().entries <= 5U);
+        BOOST_TEST(eventually([&] { return pinned() <= buffer.size() * 11 / 10; }));
+        cache.flush();
+    }
+}
+
+// These cannot merge, and would pin each page 24 times.
+BOOST_AUTO_TEST_CASE(a_sliding_window_of_exact_remote_keys_stays_bounded) {
+    const size_t window = 128 * page;
+    Buffer buffer(4 * window);
+    slide(cache, buffer, window, 4 * page, remote_access);
+    BOOST_TEST(eventually([&] { return pinned() <= 8 * buffer.size(); }));
+    auto last = buffer.bytes().last(window);
+    BOOST_TEST(has(cache, last, remote_access));
+    Lease lease = cache.acquire(last.data(), window, remote_access);
+    BOOST_TEST(rkey_moves(loop, last.first(page), lease.rkey()));
+    BOOST_TEST(loop.remote_read(iova_of(last.data()) - 1, 1, lease.rkey()).empty());
+}
+
+// VmPin is only a sum that the RDMA core keeps. The pins and the cgroup's charge go with the pages.
+BOOST_AUTO_TEST_CASE(an_unmapped_buffers_pages_are_free_with_no_further_call) {
+    if (!in_guest())
+        return skip("it makes a cgroup, and counts the pins of the whole machine");
+    Cgroup job(device.name());
+    BOOST_TEST(in_child([&] {
+                   job.enter();
+                   Cached own;
+                   Buffer buffer(2048 * page);
+                   const size_t pins = pinned_pages();
+                   // The charge runs ahead by a batch of pages for each CPU.
+                   const size_t low = job.memory() + buffer.size() / 4;
+                   use(own.cache, buffer.bytes());
+                   if (job.memory() < low + buffer.size() / 2 || pinned_pages() < pins + 2048)
+                       return 1;
+                   buffer.unmap();
+                   if (!eventually([&] { return own.pinned() == 0 && pinned_pages() <= pins; }))
+                       return 2;
+                   return eventually([&] { return job.memory() < low; }) ? 0 : 3;
+               }) == 0);
 }
 
 BOOST_AUTO_TEST_CASE(a_huge_page_is_charged_whole_and_once_and_not_split) {

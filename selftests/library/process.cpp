@@ -28,10 +28,13 @@ std::vector<int> pindown_descriptors() {
 
 size_t address_space() { return std::stoul(read_file("/proc/self/statm")) * page; }
 
-// Exact remote entries never merge, so many fit in a page.
-void make_entries(Cache &cache, const Buffer &buffer, size_t count) {
+// Exact remote entries never merge, and a cache keeps eight of them on each page.
+constexpr size_t entries_per_page = 8, most_entries = 2500;
+
+void make_entries(Cache &cache, const Buffer &arena, size_t count) {
     for (size_t i = 0; i < count; i++)
-        use(cache, buffer.bytes().subspan(i % 64, 1 + i / 64), remote_access);
+        use(cache, arena.bytes().subspan(i / entries_per_page * page + i % entries_per_page, 1),
+            remote_access);
 }
 
 struct Pd {
@@ -42,7 +45,7 @@ struct Pd {
 };
 
 struct Process : Cached {
-    Buffer buffer{page};
+    Buffer buffer{page}, arena{(most_entries / entries_per_page + 1) * page};
 };
 
 } // namespace
@@ -52,7 +55,7 @@ BOOST_FIXTURE_TEST_SUITE(process, Process)
 BOOST_AUTO_TEST_CASE(a_pd_with_a_thousand_entries_adds_no_descriptor_and_under_a_mebibyte) {
     const size_t before = address_space();
     Pd second(device);
-    make_entries(second.cache, buffer, 1000);
+    make_entries(second.cache, arena, 1000);
     const size_t added = address_space() - before;
     printf("# %zu KiB of address space\n", added / KiB);
     BOOST_TEST(second.cache.stats().entries == 1000U);
@@ -66,10 +69,10 @@ BOOST_AUTO_TEST_CASE(the_descriptor_goes_with_the_last_cache) {
 }
 
 BOOST_AUTO_TEST_CASE(the_table_grows_under_a_held_key) {
-    constexpr size_t count = 2500;
+    constexpr size_t count = most_entries;
     Lease first = cache.acquire(buffer.data(), page, local_access);
     for (int pass = 0; pass < 2; pass++)
-        make_entries(cache, buffer, count);
+        make_entries(cache, arena, count);
     BOOST_TEST((cache.stats().entries == count + 1 && cache.stats().hits == count));
     BOOST_TEST(lkey_moves(loop, buffer.bytes(), first.lkey()));
 }
@@ -80,7 +83,7 @@ BOOST_AUTO_TEST_CASE(a_table_that_cannot_grow_makes_room_in_itself) {
     void *blocker = mmap(slots + 1024 * sizeof(pindown_slot), page, PROT_NONE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
     BOOST_TEST_REQUIRE(blocker != MAP_FAILED);
-    make_entries(cache, buffer, 1200);
+    make_entries(cache, arena, 1200);
     BOOST_TEST((cache.stats().uncached == 0U && cache.stats().evictions > 0U));
     BOOST_TEST(moves(buffer.bytes()));
     munmap(blocker, page);
@@ -111,17 +114,19 @@ BOOST_AUTO_TEST_CASE(a_program_may_close_the_descriptor_and_reuse_its_number) {
 
 BOOST_AUTO_TEST_CASE(mlockall_fits_a_small_limit) {
     BOOST_TEST(in_child([] {
-                   Process own;
-                   rlimit limit{address_space() + 4 * MiB, address_space() + 4 * MiB};
+                   // First, since uverbs refuses rxe's doorbell after a change of user.
+                   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
                    setrlimit(RLIMIT_MEMLOCK, &limit);
                    if (geteuid() == 0)
                        become(nobody);
+                   Process own;
+                   limit.rlim_cur = limit.rlim_max = address_space() + 4 * MiB;
+                   setrlimit(RLIMIT_MEMLOCK, &limit);
                    Pd second(own.device);
                    use(second.cache, own.buffer.bytes());
-                   return mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) == 0 &&
-                                  own.moves(own.buffer.bytes())
-                              ? 0
-                              : 1;
+                   if (mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0)
+                       return 1;
+                   return own.moves(own.buffer.bytes()) ? 0 : 2;
                }) == 0);
 }
 
