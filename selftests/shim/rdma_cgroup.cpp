@@ -1,60 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Idle entries at the rdma cgroup's limit. The plan runs this under the shim.
 #include "support/cached.hpp"
-
-#include <unistd.h>
+#include "support/cgroup.hpp"
 
 #include <cstring>
-#include <filesystem>
-#include <fstream>
 
 using namespace pindown;
 using namespace pindown::test;
-
-namespace {
-
-// Allows 16 objects on the device.
-class Cgroup {
-public:
-    Cgroup() {
-        write_file("/sys/fs/cgroup/cgroup.subtree_control", "+rdma");
-        std::filesystem::create_directory(path_);
-        write_file(path_ + "/rdma.max", device_ + " hca_object=16");
-    }
-    Cgroup(const Cgroup &) = delete;
-    ~Cgroup() {
-        // Linux 6.12 keeps the pool of a cgroup that is removed with a limit set, and then writes
-        // to the freed cgroup when the device goes.
-        std::ofstream(path_ + "/rdma.max") << device_ + " hca_object=max";
-        rmdir(path_.c_str());
-    }
-
-    void enter() const { write_file(path_ + "/cgroup.procs", "0"); }
-    [[nodiscard]] int objects() const {
-        std::string all = read_file(path_ + "/rdma.current");
-        size_t field = all.find("hca_object=", all.find(device_ + ' '));
-        return std::stoi(all.substr(field + strlen("hca_object=")));
-    }
-
-private:
-    std::string path_ = "/sys/fs/cgroup/pindown-rdma", device_ = Device().name();
-};
-
-} // namespace
 
 BOOST_AUTO_TEST_SUITE(rdma_cgroup)
 
 BOOST_AUTO_TEST_CASE(the_rdma_cgroup_counts_entries_and_idle_ones_give_way) {
     if (!in_guest())
         return skip("it creates a cgroup");
-    Cgroup job;
+    Cgroup job(Device().name());
+    job.limit_objects(16);
     BOOST_TEST(
         in_child([&] {
             job.enter();
             Device device;
             Cache cache(device.pd(), required_options());
             auto all = buffers(40, page);
-            int at_start = job.objects();
+            size_t at_start = job.objects();
             use(cache, all[0].bytes());
             if (job.objects() != at_start + 1)
                 return 1;
@@ -74,7 +41,8 @@ BOOST_AUTO_TEST_CASE(the_rdma_cgroup_counts_entries_and_idle_ones_give_way) {
 BOOST_AUTO_TEST_CASE(idle_entries_give_way_to_queues_and_to_what_is_passed_on) {
     if (!in_guest())
         return skip("it creates a cgroup");
-    Cgroup job;
+    Cgroup job(Device().name());
+    job.limit_objects(16);
     BOOST_TEST(in_child([&] {
                    job.enter();
                    Device device;

@@ -1,33 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Plain verbs calls. The plan runs this under the shim.
-#include "support/support.hpp"
+#include "verbs.hpp"
 
 #include <boost/test/unit_test.hpp>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 using namespace pindown::test;
 
 namespace {
-
-struct Verbs {
-    Device device;
-    Loopback loop{device.pd()};
-    Buffer buffer{MiB};
-
-    ibv_mr *reg(std::span<std::byte> bytes, unsigned access = remote_access) {
-        return ibv_reg_mr(device.pd(), bytes.data(), bytes.size(), access);
-    }
-
-    bool use(std::span<std::byte> bytes) {
-        ibv_mr *mr = reg(bytes);
-        return mr != nullptr && ibv_dereg_mr(mr) == 0;
-    }
-};
 
 // From here on any system call but exit kills the process.
 void forbid_system_calls() {
@@ -41,13 +25,6 @@ void forbid_system_calls() {
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
         _exit(2);
-}
-
-void become_user_with_memlock(rlim_t bytes) {
-    rlimit limit{bytes, bytes};
-    setrlimit(RLIMIT_MEMLOCK, &limit);
-    if (geteuid() == 0)
-        become(nobody);
 }
 
 } // namespace

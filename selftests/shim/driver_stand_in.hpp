@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
+// What rxe and siw cannot show of other drivers. It is linked in, so it lies behind the shim.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+namespace pindown::test {
+
+enum class Command { reg_mr, dereg_mr, create_cq, other };
+
+// From now on each ioctl() of any thread asks this first, and fails with its result unless that is
+// 0.
+void set_driver(int (*answer)(Command));
+
+// How often ibv_unimport_mr() has come this far. mlx5 would have freed the struct.
+int unimported_mrs();
+
+} // namespace pindown::test
+
+// As EFA's, it sends the MR's handle to the kernel. Its answer is the MR's length, in 8 bytes.
+extern "C" int efadv_query_mr(ibv_mr *mr, void *answer, uint32_t size);
