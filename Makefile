@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # Each directory's build.mk adds its programs to `all`, to `core-tests` or, if they need the
 # host's architecture or another stack, to `tests`.
-VERSION := 0.1.0
+VERSION := 0.2.0
 # CROSS=arm64 builds user space for a guest of that architecture.
 BUILD ?= build$(CROSS:%=/%)
 KDIR ?= /lib/modules/$(shell uname -r)/build

@@ -71,7 +71,7 @@ struct pindown_entry {
 	struct list_head uncharge_link;	/* it is gone, but its bytes still count */
 	bool charged;			/* if not, it is never cached */
 	u8 margin;			/* PINDOWN_SLOT_MARGIN */
-	u32 disowned;			/* holds that end with the address space */
+	u32 disowned;			/* holds that end when the process leaves */
 	unsigned long uncharged;	/* the bytes that its death gave back */
 
 	union {
@@ -121,10 +121,11 @@ struct pindown_sweeper {
 	unsigned long compactions;	/* as the last sweep saw them */
 };
 
-/* Of a cache that has outlived its process, under the lock of orphan.c. */
+/* Of a cache that its process has left. */
 struct pindown_orphan {
-	struct list_head link;
+	struct list_head link;		/* under the lock of orphan.c */
 	struct file *uverbs;		/* a second reference to the PD's */
+	bool bequeathed;		/* the process has left it, and lives on */
 };
 
 /* What the process has asked for. Each field is read and written on its own. */
@@ -195,6 +196,11 @@ static inline void pindown_unlock(struct pindown_cache *cache)
 static inline bool pindown_is_mine(const struct pindown_cache *cache)
 {
 	return cache->watcher->notifier.mm == current->mm;
+}
+
+static inline bool pindown_is_left(const struct pindown_cache *cache)
+{
+	return READ_ONCE(cache->watcher->exited) || READ_ONCE(cache->orphan.bequeathed);
 }
 
 /* The caller holds a reference to @uverbs. */
@@ -354,6 +360,7 @@ void pindown_closed_counters(struct pindown_counters *counters);
 
 /* orphan.c */
 void pindown_close_or_orphan(struct pindown_cache *cache);
+void pindown_bequeath(struct pindown_cache *cache);
 void pindown_review_orphans(void);
 void pindown_orphans_exit(void);
 int pindown_disown(struct pindown_ioc_disown *cmd);

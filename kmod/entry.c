@@ -179,7 +179,7 @@ void pindown_queue_dereg(struct pindown_entry *entry)
  */
 bool pindown_queue_if_released(struct pindown_entry *entry)
 {
-	u32 ended = entry->cache->watcher->exited ? entry->disowned : 0;
+	u32 ended = pindown_is_left(entry->cache) ? entry->disowned : 0;
 
 	if ((entry->state != PINDOWN_DEAD && entry->state != PINDOWN_UNKEPT) ||
 	    pindown_holders(pindown_note_use(entry)) > ended)
@@ -212,7 +212,7 @@ void pindown_kill(struct pindown_entry *entry, enum pindown_cause cause)
 }
 
 /**
- * pindown_process_gone() - end an entry whose address space has ended, unless it is held
+ * pindown_process_gone() - end an entry whose process has left the cache, unless it is held
  * @entry: in any state
  *
  * Context: The caller holds the cache's lock.

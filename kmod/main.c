@@ -35,6 +35,7 @@ union argument {
 	struct pindown_ioc_recheck recheck;
 	struct pindown_ioc_next_change next_change;
 	struct pindown_ioc_wait wait;
+	struct pindown_ioc_bequeath bequeath;
 	struct pindown_ioc_check check;
 	struct pindown_ioc_yield yield;
 	struct pindown_ioc_vacate vacate;
@@ -260,6 +261,15 @@ static int do_wait(struct call *call)
 	return err;
 }
 
+static int do_bequeath(struct call *call)
+{
+	int err = find_attached(call, call->arg.bequeath.id);
+
+	if (!err)
+		pindown_bequeath(call->cache);
+	return err;
+}
+
 static int do_check(struct call *call)
 {
 	return pindown_check(&call->arg.check);
@@ -317,6 +327,7 @@ static const struct operation {
 	IOCTL(YIELD, yield, 8, false),
 	IOCTL(VACATE, vacate, 12, false),
 	IOCTL(DISOWN, disown, 32, true),
+	IOCTL(BEQUEATH, bequeath, 8, false),
 };
 
 /* The reply could not be written, so nobody else would let go of what it names. */
@@ -493,5 +504,5 @@ late_initcall(pindown_init);
 module_exit(pindown_exit);
 
 MODULE_DESCRIPTION("Registration cache for RDMA user memory");
-MODULE_VERSION("0.1.0");
+MODULE_VERSION("0.2.0");
 MODULE_LICENSE("GPL");

@@ -13,6 +13,7 @@
 #include "cache.h"
 
 #define REVIEW_PERIOD (HZ / 4)
+#define MAX_FOR_A_USER 4096
 
 static DEFINE_MUTEX(orphans_lock);
 static LIST_HEAD(orphans);	/* those of one file lie together */
@@ -61,6 +62,7 @@ void pindown_review_orphans(void)
 		uverbs = cache->orphan.uverbs;
 		if (!open || xa_empty(&cache->entries) || !READ_ONCE(cache->attached))
 			list_move(&cache->orphan.link, &unused);
+		cond_resched();
 	}
 	if (!list_empty(&orphans))
 		queue_delayed_work(system_dfl_wq, &review, REVIEW_PERIOD);
@@ -74,17 +76,27 @@ void pindown_review_orphans(void)
 	}
 }
 
-static void add_orphan(struct pindown_cache *orphan)
+/* An orphan needs no process, so nothing else would bound their number. */
+static bool add_orphan(struct pindown_cache *orphan, struct file *uverbs)
 {
+	struct list_head *place = &orphans;
 	struct pindown_cache *cache;
+	unsigned int of_user = 0;
 
-	__module_get(THIS_MODULE);
 	mutex_lock(&orphans_lock);
-	for_each_orphan(cache)
-		if (cache->orphan.uverbs == orphan->orphan.uverbs)
-			break;
-	list_add_tail(&orphan->orphan.link, &cache->orphan.link);
+	for_each_orphan(cache) {
+		if (cache->orphan.uverbs == uverbs)
+			place = &cache->orphan.link;
+		of_user += uid_eq(cache->identity.uid, orphan->identity.uid);
+		cond_resched();
+	}
+	if (of_user < MAX_FOR_A_USER) {
+		__module_get(THIS_MODULE);
+		orphan->orphan.uverbs = uverbs;
+		list_add(&orphan->orphan.link, place);
+	}
 	mutex_unlock(&orphans_lock);
+	return of_user < MAX_FOR_A_USER;
 }
 
 /**
@@ -95,23 +107,43 @@ static void add_orphan(struct pindown_cache *orphan)
  */
 void pindown_close_or_orphan(struct pindown_cache *cache)
 {
+	struct file *uverbs = NULL;
 	u64 cookie;
 
 	down_read(&cache->attached_sem);
-	if (cache->attached && READ_ONCE(cache->watcher->exited) && file_count(cache->pd.file) > 1)
-		cache->orphan.uverbs = get_file(cache->pd.file);
+	if (cache->attached && pindown_is_left(cache) && file_count(cache->pd.file) > 1)
+		uverbs = get_file(cache->pd.file);
 	up_read(&cache->attached_sem);
 
-	if (cache->orphan.uverbs) {
+	if (uverbs) {
 		pindown_flush(cache, 0);
 		while (!pindown_collect(cache, 0, &cookie))
 			cond_resched();
-		add_orphan(cache);
-	} else {
-		pindown_close(cache);
+		if (add_orphan(cache, uverbs)) {
+			pindown_review_orphans();
+			return;
+		}
+		fput(uverbs);
 	}
-	if (!list_empty(&orphans))
-		pindown_review_orphans();
+	pindown_close(cache);
+}
+
+static void leave_entry(struct pindown_entry *entry, void *unused)
+{
+	pindown_process_gone(entry);
+}
+
+/**
+ * pindown_bequeath() - PINDOWN_IOC_BEQUEATH
+ * @cache: attached, and of the current process
+ *
+ * Context: May sleep.
+ */
+void pindown_bequeath(struct pindown_cache *cache)
+{
+	WRITE_ONCE(cache->orphan.bequeathed, true);
+	pindown_for_each_entry(cache, leave_entry, NULL);
+	pindown_reap(cache);
 }
 
 /**
@@ -131,7 +163,7 @@ static int disown_slot(struct pindown_cache *cache, struct pindown_ioc_disown *c
 	entry = xa_load(&cache->entries, cmd->slot);
 	if (entry && pindown_is_published(entry) && entry->slot->lkey == cmd->lkey) {
 		entry->disowned++;
-		if (cache->watcher->exited && pindown_queue_if_released(entry) &&
+		if (pindown_is_left(cache) && pindown_queue_if_released(entry) &&
 		    cache->owner == &pindown_user_owner)
 			swap(cmd->cookie, entry->cookie);
 		err = 0;

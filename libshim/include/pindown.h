@@ -153,8 +153,13 @@ int pindown_make_room_to_create(int error, uint64_t arguments);
 /* For EBUSY from ibv_dealloc_pd(): idle caches of other processes on that PD let go of it. */
 int pindown_vacate_pd(struct ibv_pd *pd);
 
-/* Names the limit behind such a failure to pin length bytes, or returns null if none explains it.
+/*
+ * Call this before ibv_close_device(), and pindown_destroy() after it. Keys that are held then
+ * last for as long as a child has the device open, as plain MRs would.
  */
+int pindown_bequeath(struct pindown_cache *cache);
+
+/* Names the limit behind such a failure to pin length bytes, or returns null if there is none. */
 const char *pindown_limit_hit(int error, size_t length);
 
 /* Kills the entries that overlap a range. Holders keep their keys until they release them. */

@@ -62,7 +62,8 @@ void unmap_table(Attachment &attachment);
 bool grow_table(Attachment &attachment, uint32_t full_at);
 
 // collect.cpp
-dev_t device_number_of(int fd);
+bool device_is_open(const pindown_cache &cache);
+void collect(pindown_cache &cache, bool device_open);
 void collect(pindown_cache &cache);
 int flush(pindown_cache &cache, uint64_t min_length);
 
@@ -90,12 +91,11 @@ struct pindown_cache {
     pindown::Attachment attachment{};
     ibv_pd *pd = nullptr;
     int uverbs_fd = -1;
-    dev_t uverbs_device = 0;
     uint32_t id = 0;
     bool library_mrs = false;
     bool hugetlb = false;
     bool keeps_entries = true;
-    uint64_t copied_by_forks = 0; // idle bytes, under the lock of the caches
+    bool bequeathed = false;
     pindown_cache *next = nullptr;
     char uncached_reason[256] = "the cache was inherited from the parent process";
     std::atomic<uint64_t> uncached{0};

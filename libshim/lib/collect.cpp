@@ -4,23 +4,20 @@
 #include "error.hpp"
 #include "verbs.hpp"
 
-#include <sys/stat.h>
-
 namespace pindown {
 
-dev_t device_number_of(int fd) {
-    struct stat status {};
-    return fstat(fd, &status) == 0 ? status.st_rdev : 0;
+// A program may close the device and leave the cache open. Its MRs then point at nothing, even if
+// the descriptor's number has gone to the same device again.
+bool device_is_open(const pindown_cache &cache) {
+    pindown_ioc_disown no_slot{};
+    no_slot.uverbs_fd = cache.uverbs_fd;
+    return cache.call(PINDOWN_IOC_DISOWN, no_slot) == ENOENT;
 }
 
 // The kernel counts an MR as retired until it is gone. So whoever finds none, or has waited for the
 // mutex, knows that no other thread is still at it: a flush and an invalidation are a fence.
-void collect(pindown_cache &cache) {
-    if (!cache.has_retired())
-        return;
+void collect(pindown_cache &cache, bool device_open) {
     std::lock_guard lock(cache.attachment.collecting);
-    // A program may close the device and leave the cache open. Its MRs then point at nothing.
-    const bool device_open = device_number_of(cache.uverbs_fd) == cache.uverbs_device;
     while (cache.has_retired()) {
         pindown_ioc_collect command{};
         command.flags = PINDOWN_COLLECT_PEEK;
@@ -35,6 +32,11 @@ void collect(pindown_cache &cache) {
             break;
         gone = false;
     }
+}
+
+void collect(pindown_cache &cache) {
+    if (cache.has_retired())
+        collect(cache, device_is_open(cache));
 }
 
 int flush(pindown_cache &cache, uint64_t min_length) {

@@ -135,6 +135,7 @@ int pindown_watch_start(pindown_monitor *monitor, const void *addr, size_t lengt
                         uint64_t cookie, pindown_watch *watch) {
     if (monitor == nullptr || watch == nullptr)
         return fail(EINVAL, "an argument is null");
+    *watch = {};
     pindown_ioc_watch command{0, access, reinterpret_cast<uintptr_t>(addr), length, cookie, 0, 0};
     if (int error = monitor->call(PINDOWN_IOC_WATCH, command))
         return explain(error, "watch the range");

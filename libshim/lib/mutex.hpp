@@ -21,42 +21,49 @@ private:
     int state_ = 0;
 };
 
-// Signals and cancellation wait while it is held. Zeroed memory is one that is unlocked.
-class Mutex {
+// Signals and cancellation wait between hold_off() and resume().
+class Interruptions {
 public:
-    void lock() {
-        const Saved saved = hold_off();
-        mutex_.lock();
-        saved_ = saved;
-    }
-
-    void unlock() {
-        const Saved saved = saved_;
-        mutex_.unlock();
-        pthread_setcancelstate(saved.cancel_state, nullptr);
-        pthread_sigmask(SIG_SETMASK, &saved.signals, nullptr);
-    }
-
-private:
-    struct Saved {
-        sigset_t signals;
-        int cancel_state;
-    };
-
-    static Saved hold_off() {
-        Saved saved{};
+    static Interruptions hold_off() {
+        Interruptions saved;
         sigset_t blocked;
         sigfillset(&blocked);
         // The kernel kills a thread that has blocked a fault of its own.
         for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS})
             sigdelset(&blocked, fault);
-        pthread_sigmask(SIG_BLOCK, &blocked, &saved.signals);
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state);
+        pthread_sigmask(SIG_BLOCK, &blocked, &saved.signals_);
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state_);
         return saved;
     }
 
+    void resume() const {
+        pthread_setcancelstate(cancel_state_, nullptr);
+        pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
+    }
+
+private:
+    sigset_t signals_{};
+    int cancel_state_ = 0;
+};
+
+// Interruptions wait while it is held. Zeroed memory is one that is unlocked.
+class Mutex {
+public:
+    void lock() {
+        const Interruptions saved = Interruptions::hold_off();
+        mutex_.lock();
+        saved_ = saved;
+    }
+
+    void unlock() {
+        const Interruptions saved = saved_;
+        mutex_.unlock();
+        saved.resume();
+    }
+
+private:
     std::mutex mutex_;
-    Saved saved_{};
+    Interruptions saved_;
 };
 
 } // namespace pindown

@@ -36,7 +36,6 @@ int attach_pd(pindown_cache &cache, int fd, uint32_t flags) {
                     ((flags & PINDOWN_HUGETLB) != 0 ? PINDOWN_ATTACH_HUGETLB : 0) |
                     ((flags & PINDOWN_TRUST_PEERS) != 0 ? PINDOWN_ATTACH_TRUST_PEERS : 0);
     command.uverbs_fd = cache.uverbs_fd = cache.pd->context->cmd_fd;
-    cache.uverbs_device = device_number_of(cache.uverbs_fd);
     command.device_index = static_cast<uint32_t>(verbs::device_index(device));
     command.pd_handle = cache.pd->handle;
 
@@ -87,8 +86,11 @@ int attach(pindown_cache &cache, const pindown_options &options) {
 // Unmapping the table would end the cache by itself, but leave library mode's MRs behind.
 void detach(pindown_cache &cache) {
     pindown_ioc_detach command{};
-    if (cache.attached() && cache.call(PINDOWN_IOC_DETACH, command) == 0)
-        collect(cache);
+    if (cache.attached() && !cache.bequeathed) {
+        const bool device_open = cache.library_mrs && device_is_open(cache);
+        if (cache.call(PINDOWN_IOC_DETACH, command) == 0)
+            collect(cache, device_open);
+    }
     unmap_table(cache.attachment);
 }
 
@@ -149,6 +151,15 @@ void pindown_destroy(pindown_cache *cache) {
     detach(*cache);
     forget(*cache);
     munmap(mapping_of(*cache), mapping_bytes());
+}
+
+int pindown_bequeath(pindown_cache *cache) {
+    if (cache == nullptr)
+        return fail(EINVAL, "the cache is null");
+    pindown_ioc_bequeath command{};
+    int error = control(*cache, PINDOWN_IOC_BEQUEATH, command, "bequeath the cache");
+    cache->bequeathed = error == 0;
+    return error;
 }
 
 int pindown_close(pindown_cache *cache) {

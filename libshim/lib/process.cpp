@@ -15,6 +15,7 @@ constexpr uint64_t free_for_forks = 1 << 20;
 
 Mutex caches_mutex;
 pindown_cache *caches;
+uint64_t copied_by_forks;
 std::atomic<pid_t> forked; // this process, once it has a child
 
 // A pin on part of a huge page has all of it copied.
@@ -26,28 +27,24 @@ uint64_t idle_bytes(pindown_cache &cache) {
 }
 
 void before_fork() {
-    verbs::before_fork();
     caches_mutex.lock();
+    verbs::before_fork();
     forked = getpid();
-    uint64_t copied = 0;
     for (pindown_cache *cache = caches; cache != nullptr; cache = cache->next) {
         // The library's MRs would outlive this process, in the child's copy of the device. And the
         // smallest pin on a hugetlb page needs a whole one from the pool for the copy.
         const uint64_t idle = idle_bytes(*cache);
-        copied += cache->attached() ? cache->copied_by_forks : 0;
-        if (cache->library_mrs || cache->hugetlb || copied + idle >= free_for_forks) {
+        if (cache->library_mrs || cache->hugetlb || copied_by_forks + idle >= free_for_forks)
             flush(*cache, 0);
-        } else {
-            cache->copied_by_forks += idle;
-            copied += idle;
-        }
+        else
+            copied_by_forks += idle;
     }
 }
 
 template <bool in_child>
 void after_fork() {
-    caches_mutex.unlock();
     verbs::after_fork(in_child);
+    caches_mutex.unlock();
 }
 
 // At load, so that a client's own handlers, set later, take their locks before this one.

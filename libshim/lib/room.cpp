@@ -101,8 +101,12 @@ bool over_memlock(int error, size_t length) {
     getrlimit(RLIMIT_MEMLOCK, &memlock);
     // A range that is not aligned pins part of a page at each end.
     uint64_t ends = 2 * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-    return (error == ENOMEM || error == EPERM) && memlock.rlim_cur != RLIM_INFINITY &&
-           (length > memlock.rlim_cur || pinned_bytes() + length + ends > memlock.rlim_cur);
+    if ((error != ENOMEM && error != EPERM) || memlock.rlim_cur == RLIM_INFINITY ||
+        (length <= memlock.rlim_cur && pinned_bytes() + length + ends <= memlock.rlim_cur))
+        return false;
+    // CAP_IPC_LOCK lifts the limit. The kernel then gets as far as finding nothing at address 0.
+    pindown_ioc_check too_much{sizeof too_much, 0, 0, memlock.rlim_cur + 1};
+    return node_ioctl(PINDOWN_IOC_CHECK, &too_much) != EFAULT;
 }
 
 // Whether a registration would have failed in this way with every cache empty.

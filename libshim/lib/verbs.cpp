@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "verbs.hpp"
 
+#include "mutex.hpp"
+
 #include <dlfcn.h>
 #include <pthread.h>
 
@@ -60,12 +62,14 @@ int dereg_mr(ibv_mr *mr) {
 
 // An entry spans more than its holders asked for, and outlasts them, so a child may need its pages.
 ibv_mr *reg_entry(ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access) {
+    const Interruptions saved = Interruptions::hold_off(); // a handler may fork
     pthread_rwlock_rdlock(&hiding);
     ibv_mr *mr = reg_mr(pd, addr, length, iova, access);
     // ibv_dereg_mr() would show the range a second time, unless it is empty.
     if (mr != nullptr && calls().dofork_range(addr, length) == 0)
         mr->length = 0;
     pthread_rwlock_unlock(&hiding);
+    saved.resume();
     return mr;
 }
 

@@ -31,7 +31,7 @@ void add(ibv_pd *pd) {
     std::lock_guard lock(mutex);
     Domain *domain = find(nullptr);
     if (domain == nullptr) {
-        domain = new (std::nothrow) Domain;
+        domain = new_for_good<Domain>();
         if (domain == nullptr)
             return;
         domain->next = domains;
@@ -49,7 +49,8 @@ pindown_stats stats_of(const Domain &domain) {
 }
 
 // An inherited cache stays, for the regions that came with it.
-void close_cache(Domain &domain, const pindown_stats &stats) {
+void close_cache(Domain &domain) {
+    const pindown_stats stats = stats_of(domain);
     pindown_cache *cache = domain.cache.exchange(nullptr);
     if (domain.opener == getpid()) {
         count(stats);
@@ -71,25 +72,40 @@ pindown_cache *open_cache(Domain &domain) {
     return domain.cache;
 }
 
-void forget_lease(Region &region, const void *context) {
-    if (region.mr.context == context)
+[[gnu::no_sanitize("thread")]] void clear_if_leased(Region &region, void *pd_pointer) {
+    auto &pd = *static_cast<const ibv_pd **>(pd_pointer);
+    if (token_of(region) != 0 && region.mr.pd == pd)
+        pd = nullptr;
+}
+
+// The kernel's count would miss what a child has inherited, and cannot always be had.
+bool has_leases(const ibv_pd *pd) {
+    for_each_region(clear_if_leased, static_cast<void *>(&pd));
+    return pd == nullptr;
+}
+
+[[gnu::no_sanitize("thread")]] void forget_lease(Region &region, void *context) {
+    if (token_of(region) != 0 && region.mr.context == context)
         region.lease = {};
 }
 
+// The mutex is not held across the fork. Another library's handler, which runs after this one, may
+// wait for a thread that is about to call verbs.
 void before_fork() {
-    mutex.lock();
+    std::lock_guard lock(mutex);
     hide_held_memory();
 }
 
 void after_fork_in_parent() {
+    std::lock_guard lock(mutex);
     show_held_memory();
-    mutex.unlock();
 }
 
 // This must not touch the heap, of which hidden pages are missing.
 void after_fork_in_child() {
+    new (&mutex) Mutex;
+    forget_hidden_memory();
     reset_counts();
-    mutex.unlock();
 }
 
 [[gnu::constructor]] void start() {
@@ -147,10 +163,9 @@ int ibv_dealloc_pd(ibv_pd *pd) {
     // Held to the end, because the next PD may get this one's address.
     std::lock_guard lock(mutex);
     Domain &domain = *find(pd);
-    pindown_stats stats = stats_of(domain);
-    if (stats.held != 0)
+    if (has_leases(pd))
         return errno = EBUSY;
-    close_cache(domain, stats);
+    close_cache(domain);
     int error = real(pd);
     if (error == EBUSY && options() != nullptr && pindown_vacate_pd(pd) == 0)
         error = real(pd);
@@ -160,16 +175,29 @@ int ibv_dealloc_pd(ibv_pd *pd) {
     return 0;
 }
 
+// It only closes a descriptor, so the keys that are held must go on working for a child.
 int ibv_close_device(ibv_context *context) {
-    {
-        std::lock_guard lock(mutex);
-        for_each_region(forget_lease, context);
-        for (Domain *domain = domains; domain != nullptr; domain = domain->next) {
-            if (domain->pd != nullptr && domain->context == context) {
-                close_cache(*domain, stats_of(*domain));
-                domain->pd = nullptr;
-            }
-        }
-    }
-    return REAL(ibv_close_device, "1.1")(context);
+    const char mark = 0; // another thread's context may soon have this one's address
+    auto for_each_domain_of = [](const void *owner, auto visit) {
+        for (Domain *domain = domains; domain != nullptr; domain = domain->next)
+            if (domain->pd != nullptr && domain->context == owner)
+                visit(*domain);
+    };
+    std::unique_lock lock(mutex);
+    for_each_region(forget_lease, context);
+    for_each_domain_of(context, [&](Domain &domain) {
+        if (domain.cache != nullptr)
+            pindown_bequeath(domain.cache);
+        domain.context = &mark;
+    });
+    lock.unlock();
+
+    const int result = REAL(ibv_close_device, "1.1")(context), error = errno;
+    lock.lock();
+    for_each_domain_of(&mark, [](Domain &domain) {
+        close_cache(domain);
+        domain.pd = nullptr;
+    });
+    errno = error;
+    return result;
 }

@@ -14,7 +14,7 @@ struct Domain {
     std::atomic<ibv_pd *> pd{nullptr};
     std::atomic<pindown_cache *> cache{nullptr}; // opened by the first registration
     std::atomic<pid_t> opener{0};
-    ibv_context *context = nullptr;
+    const void *context = nullptr; // only compared
     Domain *next = nullptr;
 };
 

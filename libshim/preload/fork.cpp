@@ -15,24 +15,29 @@ namespace {
 
 decltype(&ibv_dontfork_range) dontfork_range, dofork_range;
 
-// Another thread may be releasing the region, and taking it again for another range.
-[[gnu::no_sanitize("thread")]] void hide(Region &region, const void * /*unused*/) {
+int forks; // in progress
+
+[[gnu::no_sanitize("thread")]] void hide(Region &region, void * /*unused*/) {
+    const pindown_lease lease{0, 0, token_of(region)};
     const volatile Region &now = region;
-    const pindown_lease lease{0, 0, now.lease.token};
     void *addr = now.mr.addr;
     const size_t length = now.mr.length;
-    pindown_cache *cache = now.cache;
     // Once it was unmapped, the range may be other memory, which the child needs.
-    bool hidden = pindown_lease_is_mapped(cache, &lease) != 0 && now.lease.token == lease.token &&
-                  now.mr.addr == addr && now.mr.length == length &&
-                  dontfork_range(addr, length) == 0;
-    region.hidden_addr = addr;
-    region.hidden_length = hidden ? length : 0;
+    if (region.hidden_length == 0 && pindown_lease_is_mapped(now.cache, &lease) != 0 &&
+        token_of(region) == lease.token && now.mr.addr == addr && now.mr.length == length &&
+        dontfork_range(addr, length) == 0) {
+        region.hidden_addr = addr;
+        region.hidden_length = length;
+    }
 }
 
-void show(Region &region, const void * /*unused*/) {
-    if (region.hidden_length != 0)
+template <bool in_parent>
+void show(Region &region, void * /*unused*/) {
+    if (region.hidden_length == 0)
+        return;
+    if (in_parent)
         dofork_range(region.hidden_addr, region.hidden_length);
+    region.hidden_length = 0;
 }
 
 } // namespace
@@ -42,7 +47,19 @@ void prepare_for_forks() {
     dofork_range = REAL(ibv_dofork_range, "1.1");
 }
 
-void hide_held_memory() { for_each_region(hide); }
-void show_held_memory() { for_each_region(show); }
+void hide_held_memory() {
+    forks++;
+    for_each_region(hide);
+}
+
+void show_held_memory() {
+    if (--forks == 0)
+        for_each_region(show<true>);
+}
+
+void forget_hidden_memory() {
+    forks = 0;
+    for_each_region(show<false>);
+}
 
 } // namespace pindown::preload

@@ -7,5 +7,6 @@ namespace pindown::preload {
 void prepare_for_forks();
 void hide_held_memory();
 void show_held_memory();
+void forget_hidden_memory(); // in the child
 
 } // namespace pindown::preload

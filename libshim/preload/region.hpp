@@ -4,6 +4,10 @@
 
 #include "domains.hpp"
 
+#include <sys/mman.h>
+
+#include <new>
+
 namespace pindown::preload {
 
 // uverbs numbers its objects from zero, so this tells our ibv_mrs from real ones.
@@ -28,6 +32,20 @@ inline Region *as_region(ibv_mr *mr) {
     return mr->handle == no_handle ? reinterpret_cast<Region *>(mr) : nullptr;
 }
 
+// Another thread may be releasing the region, and taking it again. What else is read of it must be
+// read after this.
+[[gnu::no_sanitize("thread")]] inline uint64_t token_of(const Region &region) {
+    return __atomic_load_n(&region.lease.token, __ATOMIC_ACQUIRE);
+}
+
+// Not on the heap, whose pages a child lacks if they are registered after ibv_fork_init().
+template <typename Object>
+Object *new_for_good() {
+    void *memory =
+        mmap(nullptr, sizeof(Object), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? nullptr : new (memory) Object{};
+}
+
 // What keeps a thread's hits off malloc and off the list of domains.
 struct Thread {
     Domain *domain;
@@ -40,8 +58,7 @@ struct Thread {
 // Regions are never freed, so that all of them can be visited with no lock on a hit.
 bool find_spares();
 void share_spares(Region *first, Region *last);
-void for_each_region(void (*visit)(Region &region, const void *argument),
-                     const void *argument = nullptr);
+void for_each_region(void (*visit)(Region &region, void *argument), void *argument = nullptr);
 
 // The thread must have a spare.
 inline Region *new_region() {

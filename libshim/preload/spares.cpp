@@ -5,13 +5,12 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <new>
 
 namespace pindown::preload {
 namespace {
 
 struct Block {
-    Region regions[16];
+    Region regions[4000 / sizeof(Region)];
     Block *next;
 };
 
@@ -30,7 +29,7 @@ void leave_spares(void * /*unused*/) {
 }
 
 Region *new_block() {
-    auto *block = new (std::nothrow) Block{};
+    auto *block = new_for_good<Block>();
     if (block == nullptr)
         return nullptr;
     Region *first = nullptr;
@@ -66,7 +65,7 @@ void share_spares(Region *first, Region *last) {
     }
 }
 
-void for_each_region(void (*visit)(Region &region, const void *argument), const void *argument) {
+void for_each_region(void (*visit)(Region &region, void *argument), void *argument) {
     for (Block *block = blocks; block != nullptr; block = block->next)
         for (Region &region : block->regions)
             visit(region, argument);

@@ -618,7 +618,7 @@ struct pindown_ioc_monitor {
  *
  *   EINVAL      empty or overflowing range
  *   EFAULT      the range is not mapped, or not with these rights
- *   EOPNOTSUPP  a key for this memory must not be kept, as for ACQUIRE
+ *   EOPNOTSUPP  a key for this memory must not be kept, as for ACQUIRE with HUGETLB
  *   ENOSPC      the process has as many watches as it may have entries
  *   EINTR       a fatal signal
  */
@@ -701,6 +701,22 @@ struct pindown_ioc_wait {
 
 #define PINDOWN_IOC_WAIT PINDOWN_IOC(17)
 
+/**
+ * struct pindown_ioc_bequeath - leave held entries to the others that have the PD
+ * @size: sizeof(struct pindown_ioc_bequeath)
+ * @id: the cache, or 0 for the descriptor's own
+ *
+ * For a process that is about to close its uverbs descriptor. All entries die, as
+ * at exit. When the cache is closed, those that are held last for as long as any
+ * process has that descriptor open. DETACH would revoke them.
+ */
+struct pindown_ioc_bequeath {
+	__u32 size;
+	__u32 id;
+};
+
+#define PINDOWN_IOC_BEQUEATH PINDOWN_IOC(22)
+
 /* The ioctls below work on any descriptor, and need no cache of the caller's. */
 
 /**
@@ -768,7 +784,8 @@ struct pindown_ioc_vacate {
  * @reserved: zero
  * @cookie: output; if not zero, from COMMIT, and the caller deregisters it
  *
- * It takes effect once the cache's own address space has ended.
+ * It takes effect once the cache's own address space has ended, or after BEQUEATH.
+ * No entry has slot 0, so that only asks whether @uverbs_fd is still the PD's.
  *
  *   EBADF   @uverbs_fd is not open
  *   ESRCH   no attached cache has this id, and a PD on @uverbs_fd
