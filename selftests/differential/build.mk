@@ -1,2 +1,3 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 core-tests: $(call program,selftests/differential-calls,selftests/differential/calls.cpp $(SUPPORT),-libverbs $(USE_LIBRARY))
+core-tests: $(call program,selftests/differential-resources,$(addprefix selftests/differential/,resources.cpp job.cpp program.cpp) $(SUPPORT))
