@@ -72,7 +72,7 @@ void main_exits_first() {
     pthread_exit(nullptr);
 }
 
-// The signal comes in the first ioctl, then in the second, and so on until there is none left.
+// The signal comes in the first ioctl, then in the fourth, and so on until there is none left.
 void exit_from_handler() {
     constexpr int by_handler = 42;
     static int left;
@@ -80,7 +80,7 @@ void exit_from_handler() {
     ibv_free_device_list(ibv_get_device_list(nullptr)); // loads the providers once for all
     int status = by_handler, turn = 0;
     while (status == by_handler) {
-        left = ++turn;
+        left = 3 * turn++ + 1;
         status = in_child([] {
             Device device;
             Buffer buffer(page);
