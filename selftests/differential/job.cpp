@@ -161,29 +161,42 @@ private:
     }
 
     ibv_mr *reg(const Step &step, size_t index) {
-        static thread_local uint32_t last_key;
+        static thread_local std::array<uint32_t, 251> keys_seen;
         ibv_mr *mr = ibv_reg_mr(
             pd(step.pd), &buffers_[step.buffer][step.offset + index * step.stride],
             step.length + index * step.growth, step.remote ? remote_access : local_access);
         require(mr != nullptr, "ibv_reg_mr");
         job_.registrations++;
-        job_.keys_reused += std::exchange(last_key, mr->lkey) == mr->lkey ? 1 : 0;
+        job_.keys_reused +=
+            std::exchange(keys_seen[mr->lkey % keys_seen.size()], mr->lkey) == mr->lkey ? 1 : 0;
         return mr;
     }
 
-    // The last ranges are the largest. All threads hold theirs while it measures.
+    static size_t index_of_most_pages(const Step &step) {
+        auto pages = [&](size_t index) {
+            const size_t start = step.offset + index * step.stride;
+            return (start + step.length + index * step.growth - 1) / page - start / page;
+        };
+        size_t most = 0;
+        for (size_t index = 1; index < step.count; index++)
+            most = pages(index) >= pages(most) ? index : most;
+        return most;
+    }
+
+    // All threads hold their largest range while it measures.
     void use(const Step &step) {
         if (!fits(step))
             return;
         pd(step.pd);
         const bool two = step.action == Action::use_in_threads;
         std::barrier all_hold(two ? 2 : 1, [this]() noexcept { measure(); });
+        const size_t largest = index_of_most_pages(step);
         auto body = [&] {
             auto leave = [](auto *barrier) { barrier->arrive_and_drop(); };
             std::unique_ptr<decltype(all_hold), decltype(leave)> failing(&all_hold);
             for (size_t index = 0; index < step.count; index++) {
                 ibv_mr *mr = reg(step, index);
-                if (index == step.count - 1)
+                if (index == largest)
                     failing.release()->arrive_and_wait();
                 require(ibv_dereg_mr(mr) == 0, "ibv_dereg_mr");
             }

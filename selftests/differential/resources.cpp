@@ -167,6 +167,8 @@ int test(const char *shim, uint64_t count, uint64_t first) {
         // Under a small limit on its address space, library mode keeps nothing. So most runs have
         // none.
         const bool limit = variants[variant].owner[0] == 'k' || seed / plain % 4 == 0;
+        if (seed % 100 == 0)
+            std::cout << "# at seed " << seed << std::endl;
         const std::string failure = bench.compare(generate(seed), variant, limit);
         if (failure.empty())
             continue;
@@ -186,7 +188,7 @@ int test(const char *shim, uint64_t count, uint64_t first) {
         std::cout << (bench.keys_reused[variant] != 0 ? "ok " : "not ok ") << variant + 1 << ' '
                   << variants[variant].owner << " mode, " << variants[variant].remote << ": "
                   << bench.registrations[variant] << " registrations, of which "
-                  << bench.keys_reused[variant] << " got the key of the one before\n";
+                  << bench.keys_reused[variant] << " got a key seen before\n";
     std::cout << "1.." << plain << "\n# " << count << " programs\n";
     return std::ranges::count(bench.keys_reused, 0) == 0 ? 0 : 1;
 }

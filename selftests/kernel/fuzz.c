@@ -426,6 +426,15 @@ static void fuzz_disown(struct fuzzer *f)
 		note_id(f, disown.id);
 }
 
+/* Seldom, since it ends every entry. */
+static void fuzz_bequeath(struct fuzzer *f)
+{
+	struct pindown_ioc_bequeath bequeath = { .id = some_id(f) };
+
+	if (!below(f, 16))
+		fuzz_ioctl(f, PINDOWN_IOC_BEQUEATH, &bequeath);
+}
+
 #define MAX_WEIGHT 8
 
 static const struct {
@@ -455,6 +464,7 @@ static const struct {
 	[_IOC_NR(PINDOWN_IOC_YIELD)] = { fuzz_yield, 1 },
 	[_IOC_NR(PINDOWN_IOC_VACATE)] = { fuzz_vacate, 1 },
 	[_IOC_NR(PINDOWN_IOC_DISOWN)] = { fuzz_disown, 1 },
+	[_IOC_NR(PINDOWN_IOC_BEQUEATH)] = { fuzz_bequeath, 1 },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))

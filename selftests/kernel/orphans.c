@@ -213,6 +213,23 @@ TEST_F(orphans, disown_needs_the_uverbs_file_and_the_key)
 	EXPECT_TRUE(key_lives(self, &owner));
 }
 
+TEST_F(orphans, a_bequeathed_key_outlives_its_cache)
+{
+	struct cache cache = cache_open(self->pd, self->attach_flags);
+	struct owner owner = { .hold.id = cache.id, .page = map_buffer(PAGE) };
+	struct pindown_ioc_bequeath bequeath = {};
+	__u32 slot;
+
+	fill_page(owner.page, SEED);
+	slot = cache_hold(&cache, owner.page, PAGE, REMOTE_ACCESS);
+	owner.rkey = cache.slots[slot].rkey;
+	ASSERT_EQ(0, pindown_ioctl(cache.fd, PINDOWN_IOC_BEQUEATH, &bequeath));
+	EXPECT_TRUE(is_dead(&cache, slot));
+	cache_close(&cache);
+	EXPECT_TRUE(key_lives(self, &owner));
+	EXPECT_TRUE(cache_exists(self, &owner));
+}
+
 TEST_F(orphans, vacate_leaves_a_held_key)
 {
 	struct pindown_ioc_vacate vacate = {

@@ -38,6 +38,7 @@ static const struct ioctl_case {
 	{ PINDOWN_IOC_YIELD, 8, sizeof(struct pindown_ioc_yield), EINVAL },
 	{ PINDOWN_IOC_VACATE, 12, sizeof(struct pindown_ioc_vacate), EBADF },
 	{ PINDOWN_IOC_DISOWN, 32, sizeof(struct pindown_ioc_disown), ESRCH },
+	{ PINDOWN_IOC_BEQUEATH, 8, sizeof(struct pindown_ioc_bequeath), ESRCH },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))
@@ -208,6 +209,7 @@ TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
 	struct pindown_ioc_disown disown = { .uverbs_fd = attach.uverbs_fd };
 	struct pindown_ioc_wait wait = { .seen = NEVER_SEEN };
 	struct pindown_ioc_commit commit = { .cookie = 42 };
+	struct pindown_ioc_bequeath bequeath = {};
 	struct pindown_ioc_collect collect = {};
 	struct pindown_ioc_detach detach = {};
 	struct pindown_ioc_flush flush = {};
@@ -236,6 +238,7 @@ TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
 	reap.slot = request.slot;
 	EXPECT_EQ(ENOENT, call_as_released(fd, PINDOWN_IOC_REAP, &reap));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_CONFIGURE, &configure));
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_BEQUEATH, &bequeath));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_DETACH, &detach));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_COLLECT, &collect));
 	EXPECT_EQ(42, collect.cookie);

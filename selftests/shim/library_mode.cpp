@@ -132,4 +132,29 @@ BOOST_AUTO_TEST_CASE(a_failed_deregistration_is_tried_again_with_no_call) {
     });
 }
 
+BOOST_AUTO_TEST_CASE(no_mr_is_deregistered_through_a_device_that_was_closed_and_opened_again) {
+    apart([] {
+        static std::atomic<int> deregistrations;
+        pindown_options options = pindown::default_options();
+        options.flags |= PINDOWN_REQUIRED | PINDOWN_LIBRARY_MRS;
+        Device first;
+        Buffer buffer(page);
+        ibv_context *context = ibv_open_device(first.context()->device);
+        const int fd = context->cmd_fd;
+        // Past the shim, as in a program that has only the library.
+        void *verbs = dlopen("libibverbs.so.1", RTLD_NOW);
+        auto *alloc_pd = reinterpret_cast<decltype(&ibv_alloc_pd)>(dlsym(verbs, "ibv_alloc_pd"));
+        pindown::Cache cache(alloc_pd(context), options);
+        cache.acquire(buffer.data(), page, local_access).release();
+        BOOST_REQUIRE(ibv_close_device(context) == 0);
+        BOOST_REQUIRE(ibv_open_device(first.context()->device)->cmd_fd == fd);
+        set_driver([](Command command) {
+            deregistrations += command == Command::dereg_mr ? 1 : 0;
+            return 0;
+        });
+        cache.flush();
+        BOOST_REQUIRE(deregistrations == 0 && cache.stats().entries == 0);
+    });
+}
+
 BOOST_AUTO_TEST_SUITE_END()

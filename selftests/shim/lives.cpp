@@ -54,6 +54,20 @@ void fork_init() {
     require(child_reads(held));
 }
 
+void fork_without_heap() {
+    require(ibv_fork_init() == 0);
+    Device device;
+    auto *first = static_cast<std::byte *>(malloc(1));
+    require(use(device.pd(), {first, 1}));
+    ibv_mr *mr = reg(device.pd(), {first, static_cast<std::byte *>(sbrk(0))});
+    require(mr != nullptr);
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(fork() >= 0 ? 0 : 1);
+    require(wait_for(child) == 0 && ibv_dereg_mr(mr) == 0);
+    free(first);
+}
+
 // The process must also end when its last thread returns, with a cache open.
 void main_exits_first() {
     become_user_with_memlock(8 * MiB);
@@ -123,6 +137,7 @@ void unload() {
 int main(int argc, char **argv) {
     const std::pair<std::string_view, void (*)()> lives[] = {
         {"fork-init", fork_init},
+        {"fork-without-heap", fork_without_heap},
         {"main-exits-first", main_exits_first},
         {"exit-from-handler", exit_from_handler},
         {"dlclose", unload},

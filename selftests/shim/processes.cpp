@@ -85,6 +85,21 @@ BOOST_AUTO_TEST_CASE(a_held_key_lasts_through_daemon_to_the_last_close_and_the_c
     BOOST_CHECK(eventually([&] { return job.objects() == 0; }));
 }
 
+BOOST_AUTO_TEST_CASE(a_held_key_lasts_through_ibv_close_device_in_another_process) {
+    apart([] {
+        Verbs own;
+        SharedPages pages;
+        apart([&] {
+            ibv_mr *mr = own.reg(pages[kept]);
+            BOOST_REQUIRE(mr != nullptr);
+            pages.rkeys[kept] = mr->rkey;
+            BOOST_REQUIRE(ibv_close_device(own.device.context()) == 0);
+        });
+        BOOST_REQUIRE(rkey_moves(own.loop, pages[kept], pages.rkeys[kept]));
+        _exit(0);
+    });
+}
+
 BOOST_AUTO_TEST_CASE(no_verbs_call_is_a_cancellation_point) {
     apart([] {
         become_user_with_memlock(8 * MiB);
@@ -109,6 +124,8 @@ BOOST_AUTO_TEST_CASE(no_verbs_call_is_a_cancellation_point) {
 BOOST_AUTO_TEST_CASE(ibv_fork_init_keeps_held_memory_from_a_child_but_not_idle) {
     live("fork-init");
 }
+
+BOOST_AUTO_TEST_CASE(a_child_that_lacks_the_heap_can_fork_again) { live("fork-without-heap"); }
 
 BOOST_AUTO_TEST_CASE(the_main_thread_may_exit_first) { live("main-exits-first"); }
 

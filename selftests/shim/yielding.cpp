@@ -67,6 +67,19 @@ BOOST_AUTO_TEST_CASE(to_a_call_through_a_private_handle) {
     });
 }
 
+// A full send queue gives ENOMEM too, after it has taken a part of the list.
+BOOST_AUTO_TEST_CASE(not_to_a_command_that_creates_nothing) {
+    apart([] {
+        static int commands;
+        Verbs own;
+        BOOST_REQUIRE(own.use(own.buffer.bytes()));
+        set_driver([](Command) { return gettid() == getpid() && commands++ == 0 ? ENOMEM : 0; });
+        ibv_device_attr_ex attributes{};
+        BOOST_REQUIRE(ibv_query_device_ex(own.device.context(), nullptr, &attributes) != 0);
+        BOOST_REQUIRE(commands == 1 && own.pinned() == MiB);
+    });
+}
+
 BOOST_AUTO_TEST_CASE(to_another_pd) {
     for (size_t size : {5 * MiB, 7 * MiB}) // the second is too large to be kept
         apart([&] {

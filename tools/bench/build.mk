@@ -17,6 +17,8 @@ bench:
 
 bench-programs: all $(addprefix $(BENCH)/,ucx.so ofi-memhooks.so ofi-uffd.so native/libibverbs.so.1)
 
+bench-programs: $(call program,bench/node-scenes,tools/bench/node/scenes.cpp $(SUPPORT),-lfmt)
+
 $(BUILD)/obj/tools/bench/peers/%.o $(BUILD)/obj/tools/bench/native/%.o: override CXXFLAGS += -fPIC -fno-plt
 
 $(BENCH)/ucx.so: $(call objects,tools/bench/peers/ucx.cpp)

@@ -63,10 +63,19 @@ def scale:
     - median("scale"; "verbs"; .entries == 100000; "kernel_bytes")
     | round | at_most("kernel bytes for an entry, less those for a plain MR"; 512));
 
+def node:
+  rows("node"; "verbs") as $verbs | rows("node"; "shim")
+  | (.first_beside_pds_ns / .first_alone_ns | at_most("first registration: beside 1,000 PDs / alone"; 3)),
+    (.start_128_ranks_ns / .start_16_ranks_ns / 8 | at_most("start of a rank: among 128 / among 16"; 1.1)),
+    (("during_discard", "among_overlapping", "beside_full_caches") as $scene
+      | .["miss_\($scene)_ns"] / $verbs.miss_alone_ns
+      | at_most("miss \($scene | gsub("_"; " ")): shim / verbs alone"; 2));
+
 "| part | figure | target | measured | |",
 "| --- | --- | --- | --- | --- |",
 (.[] | "| \(.part) " + (
   (select(.part == "native") | native),
   (select(.part == "guest" or .part == "adapter") | hits),
   (select(.part == "icount" or .part == "adapter") | misses),
+  (select(.part == "node") | node),
   (select(.part == "scale" or .part == "adapter") | scale)))

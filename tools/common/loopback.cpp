@@ -292,7 +292,8 @@ std::vector<std::byte> Loopback::read(bool remote, uint64_t iova, size_t length,
             return {};
         memcpy(&bytes[done], buffer_.get(), size);
     }
-    // Linux 5.10's rxe keeps the MR of its last read pinned, even once that is deregistered.
+    // A driver may keep the MR of its last read pinned, even once that is deregistered:
+    // Linux 5.10's rxe until the next read, and siw until the thread that answered it runs again.
     ibv_sge own{iova_of(buffer_.get()), 1, mr_->lkey};
     if (remote)
         transfer(IBV_WR_RDMA_READ, own, {own.addr + 1, 1, mr_->rkey});
