@@ -107,39 +107,59 @@ static int hold_existing(struct pindown_cache *cache, const struct pindown_range
 }
 
 /*
- * Grow @range over an entry, if that touches @want and the result is within bounds.
- * A held one would stay beside the new one, and its pages be pinned twice.
+ * Grow @range over an entry, if the result is within bounds. A held one would stay
+ * beside the new one, and its pages be pinned twice.
  */
-static void merge(struct pindown_range *range, const struct pindown_range *want,
-		  const struct pindown_entry *entry)
+static bool absorb(struct pindown_range *range, const struct pindown_entry *entry,
+		   unsigned long bound)
 {
-	unsigned long start, end, overlap, bound = NEIGHBOUR_MERGE_BYTES;
+	unsigned long start = min(range->start, entry->range.start);
+	unsigned long end = max(range->end, entry->range.end);
 
-	if (!entry || entry->range.end < want->start || entry->state != PINDOWN_LIVE ||
-	    pindown_span_suspect(&entry->span) || pindown_holders(atomic64_read(entry->word)))
-		return;
-	start = min(range->start, entry->range.start);
-	end = max(range->end, entry->range.end);
+	/* With more than half of the limits, one entry would be all that has room. */
+	if (entry->state != PINDOWN_LIVE || pindown_span_suspect(&entry->span) ||
+	    pindown_holders(atomic64_read(entry->word)) || end - start > bound ||
+	    end - start > pindown_largest_entry(entry->cache) / 2)
+		return false;
+	range->start = start;
+	range->end = end;
+	return true;
+}
+
+/* Absorb an entry if it touches @want. Returns the bound that applied, or zero. */
+static unsigned long merge(struct pindown_range *range, const struct pindown_range *want,
+			   const struct pindown_entry *entry)
+{
+	unsigned long overlap, bound = NEIGHBOUR_MERGE_BYTES;
+
+	if (!entry || entry->range.end < want->start)
+		return 0;
 	overlap = min(want->end, entry->range.end) - max(want->start, entry->range.start);
 	if (overlap > PAGE_SIZE)
 		bound = max(bound, OVERLAP_MERGE_FACTOR * pindown_pinned_size(want));
-
-	/* Or one entry would be all that the limits leave room for. */
-	if (end - start <= bound && end - start <= pindown_largest_entry(entry->cache) / 2) {
-		range->start = start;
-		range->end = end;
-	}
+	return absorb(range, entry, bound) ? bound : 0;
 }
 
-/* @want, and the entries that reach beyond it at either end. */
+/*
+ * @want, and the entries that reach beyond it at either end. A buffer that is cut up
+ * anew is cut from its start, so the entries that follow and share a page go in too.
+ */
 static struct pindown_range merged(struct pindown_cache *cache, const struct pindown_range *want)
 {
 	struct pindown_range range = *want;
+	struct pindown_entry *next;
+	unsigned long bound;
+	int left;
 
 	pindown_lock(cache);
 	if (want->start)
 		merge(&range, want, pindown_index_before(cache, want, want->start - 1));
-	merge(&range, want, pindown_index_before(cache, want, want->end));
+	bound = merge(&range, want, pindown_index_before(cache, want, want->end));
+	for (left = OVERLAP_MERGE_FACTOR; bound && left; left--) {
+		next = pindown_index_before(cache, want, range.end - 1);
+		if (!next || next->range.end <= range.end || !absorb(&range, next, bound))
+			break;
+	}
 	pindown_unlock(cache);
 	return range;
 }
@@ -171,7 +191,7 @@ static int find_or_register(struct pindown_cache *cache, struct pindown_range *w
 		return err;
 
 	/* First, so that a dead entry's slot, and the hints to it, serve again. */
-	pindown_try_reap(cache);
+	pindown_reap_for_miss(cache, false);
 	if (want->access & PINDOWN_ACCESS_EXACT)
 		return miss(cache, want, want, cmd);
 

@@ -113,6 +113,7 @@ struct pindown_reaper {
 	struct list_head failed;	/* the driver kept their MRs */
 	bool closed;			/* nothing is tried again */
 	struct mutex lock;		/* held while deregistering */
+	atomic_t nr_waiting;		/* misses, to which a long reap gives the lock */
 	struct delayed_work work;
 };
 
@@ -291,7 +292,7 @@ bool pindown_kill_idle(struct pindown_entry *entry, enum pindown_cause cause);
 /* reap.c */
 void pindown_reaper_init(struct pindown_reaper *reaper);
 void pindown_reap(struct pindown_cache *cache);
-void pindown_try_reap(struct pindown_cache *cache);
+void pindown_reap_for_miss(struct pindown_cache *cache, bool evicted);
 void pindown_retry_later(struct pindown_entry *entry);
 void pindown_give_up_retrying(struct pindown_cache *cache);
 

@@ -102,6 +102,12 @@ static void charge_if_it_fits(struct pindown_entry *entry)
 		give_up_keeping(entry);
 }
 
+static u64 count_evictions(const struct pindown_cache *cache)
+{
+	return READ_ONCE(cache->counters.deaths[PINDOWN_CAUSE_LIMIT]) +
+	       READ_ONCE(cache->counters.deaths[PINDOWN_CAUSE_MERGE]);
+}
+
 /**
  * pindown_prepare() - a pending entry: watched and charged, where it can be
  * @cache: attached, and of the current process
@@ -117,6 +123,7 @@ struct pindown_entry *pindown_prepare(struct pindown_cache *cache,
 				      const struct pindown_range *want, u32 nr_slots)
 {
 	struct pindown_entry *entry = pindown_entry_new(cache, range, nr_slots);
+	u64 evictions;
 	int err;
 
 	if (IS_ERR(entry))
@@ -134,9 +141,10 @@ struct pindown_entry *pindown_prepare(struct pindown_cache *cache,
 		return ERR_PTR(err);
 	}
 
+	evictions = count_evictions(cache);
 	kill_covered(cache, range);
 	charge_if_it_fits(entry);
-	pindown_try_reap(cache);
+	pindown_reap_for_miss(cache, count_evictions(cache) != evictions);
 	pindown_sweep_later(cache);
 	return entry;
 }

@@ -16,20 +16,22 @@ static struct pindown_entry *take_queued(struct pindown_cache *cache)
 	return entry;
 }
 
-static void reap_and_unlock(struct pindown_cache *cache, unsigned long most)
+/* The caller holds the reaper's lock. Returns whether any entry was queued. */
+static bool reap_one(struct pindown_cache *cache)
 {
-	/* If a driver allocates, the shrinker must not wait for this task. */
-	unsigned int saved = memalloc_nofs_save();
-	struct pindown_entry *entry;
+	struct pindown_entry *entry = take_queued(cache);
+	unsigned int saved;
 
-	while (most-- && (entry = take_queued(cache))) {
-		pindown_finish_uncharge(entry);
-		if (cache->owner->deregister_entry(entry))
-			pindown_entry_free(entry);
-		cond_resched();
-	}
+	if (!entry)
+		return false;
+	/* If a driver allocates, the shrinker must not wait for this task. */
+	saved = memalloc_nofs_save();
+	pindown_finish_uncharge(entry);
+	if (cache->owner->deregister_entry(entry))
+		pindown_entry_free(entry);
 	memalloc_nofs_restore(saved);
-	mutex_unlock(&cache->reaper.lock);
+	cond_resched();
+	return true;
 }
 
 /**
@@ -44,19 +46,38 @@ void pindown_reap(struct pindown_cache *cache)
 	pindown_lock(cache);
 	list_splice_tail_init(&cache->reaper.failed, &cache->reaper.queued);
 	pindown_unlock(cache);
-	reap_and_unlock(cache, ULONG_MAX);
+	while (reap_one(cache)) {
+		if (!atomic_read(&cache->reaper.nr_waiting))
+			continue;
+		mutex_unlock(&cache->reaper.lock);
+		mutex_lock(&cache->reaper.lock);
+	}
+	mutex_unlock(&cache->reaper.lock);
 }
 
 /**
- * pindown_try_reap() - save the worker its trouble, but neither wait for it nor take a backlog
+ * pindown_reap_for_miss() - save the worker its trouble, but take no backlog
  * @cache: the cache
+ * @evicted: whether the miss has taken the room of other entries. Their pins should
+ *	go before its own come, so it waits if another task is deregistering one.
  *
  * Context: May sleep.
  */
-void pindown_try_reap(struct pindown_cache *cache)
+void pindown_reap_for_miss(struct pindown_cache *cache, bool evicted)
 {
-	if (!list_empty(&cache->reaper.queued) && mutex_trylock(&cache->reaper.lock))
-		reap_and_unlock(cache, REAPS_PER_MISS);
+	struct pindown_reaper *reaper = &cache->reaper;
+	int left = REAPS_PER_MISS;
+
+	if (evicted) {
+		atomic_inc(&reaper->nr_waiting);
+		mutex_lock(&reaper->lock);
+		atomic_dec(&reaper->nr_waiting);
+	} else if (list_empty(&reaper->queued) || !mutex_trylock(&reaper->lock)) {
+		return;
+	}
+	while (left-- && reap_one(cache))
+		;
+	mutex_unlock(&reaper->lock);
 }
 
 /**
