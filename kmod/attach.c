@@ -218,7 +218,7 @@ static void detach(struct pindown_cache *cache)
 
 	pindown_accounts_delist(&cache->accounts, cache->id);
 	cancel_delayed_work_sync(&cache->sweeper.work);
-	pindown_for_each_entry(cache, revoke, NULL);
+	pindown_visit_entries(cache, revoke, NULL);
 	pindown_reap(cache);
 	pindown_usages_unlist(cache);
 	cancel_delayed_work_sync(&cache->reaper.work);

@@ -61,14 +61,14 @@ void pindown_cache_put(struct pindown_cache *cache)
 }
 
 /**
- * pindown_for_each_entry() - visit every entry of a cache, in whatever state
+ * pindown_visit_entries() - visit every entry of a cache, in whatever state
  * @cache: the cache
  * @visit: runs under the lock, which is dropped between entries
  * @arg: for @visit
  *
  * Context: May sleep.
  */
-void pindown_for_each_entry(struct pindown_cache *cache, pindown_entry_fn *visit, void *arg)
+void pindown_visit_entries(struct pindown_cache *cache, pindown_entry_fn *visit, void *arg)
 {
 	struct pindown_entry *entry;
 	unsigned long slot;

@@ -234,7 +234,7 @@ typedef void pindown_entry_fn(struct pindown_entry *entry, void *arg);
 struct pindown_cache *pindown_cache_get(struct xarray *caches, unsigned long *id,
 					unsigned long last);
 void pindown_cache_put(struct pindown_cache *cache);
-void pindown_for_each_entry(struct pindown_cache *cache, pindown_entry_fn *visit, void *arg);
+void pindown_visit_entries(struct pindown_cache *cache, pindown_entry_fn *visit, void *arg);
 
 /* The body must put each cache. */
 #define pindown_for_each_cache(id, cache) \

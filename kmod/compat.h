@@ -56,7 +56,7 @@ void ib_rdmacg_uncharge(struct ib_rdmacg_object *object,
 #endif
 
 #ifndef HAVE_DEVICE_MR_ACCESS
-#define ib_check_mr_access(device, flags) ib_check_mr_access(flags)
+#define ib_check_mr_access(device, flags) ((void)(device), ib_check_mr_access(flags))
 #endif
 
 static inline bool pindown_is_ionic(const struct ib_device *device)

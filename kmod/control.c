@@ -32,7 +32,7 @@ void pindown_apply_policy(struct pindown_cache *cache)
 
 	/* A pending entry that this misses meets the new policy in pindown_publish(). */
 	if (changed)
-		pindown_for_each_entry(cache, kill_remote, NULL);
+		pindown_visit_entries(cache, kill_remote, NULL);
 }
 
 static const char *const policy_names[] = { "off", "exact", "covering" };
@@ -170,7 +170,7 @@ u32 pindown_flush(struct pindown_cache *cache, u64 min_length)
 {
 	struct flush flush = { .min_length = min_length };
 
-	pindown_for_each_entry(cache, flush_entry, &flush);
+	pindown_visit_entries(cache, flush_entry, &flush);
 	pindown_reap(cache);
 	return flush.count;
 }

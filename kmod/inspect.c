@@ -116,7 +116,7 @@ void pindown_query(struct pindown_cache *cache, struct pindown_ioc_query *cmd)
 	};
 	strscpy_pad(cmd->comm, cache->identity.comm, sizeof(cmd->comm));
 	strscpy_pad(cmd->device, cache->identity.device_name, sizeof(cmd->device));
-	pindown_for_each_entry(cache, tally, cmd);
+	pindown_visit_entries(cache, tally, cmd);
 
 	pindown_lock(cache);
 	cmd->counters = cache->counters;

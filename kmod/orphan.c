@@ -142,7 +142,7 @@ static void leave_entry(struct pindown_entry *entry, void *unused)
 void pindown_bequeath(struct pindown_cache *cache)
 {
 	WRITE_ONCE(cache->orphan.bequeathed, true);
-	pindown_for_each_entry(cache, leave_entry, NULL);
+	pindown_visit_entries(cache, leave_entry, NULL);
 	pindown_reap(cache);
 }
 

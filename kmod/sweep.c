@@ -77,7 +77,7 @@ static void sweep_work(struct work_struct *work)
 		sweep = (struct sweep){ MAX_SWEEP_MS / 2, PINDOWN_CAUSE_PRESSURE };
 	cache->sweeper.compactions = seen;
 
-	pindown_for_each_entry(cache, sweep_entry, &sweep);
+	pindown_visit_entries(cache, sweep_entry, &sweep);
 	pindown_fit_limits(cache, false);
 	if (!list_empty(&cache->reaper.failed))
 		pindown_reap(cache);

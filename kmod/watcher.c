@@ -62,6 +62,7 @@ static void advance(struct walk *walk)
 void pindown_watcher_walk(struct pindown_watcher *watcher, unsigned long start,
 			  unsigned long last, bool may_sleep, pindown_span_fn *visit,
 			  void *arg)
+	__must_hold(&watcher->lock)
 {
 	struct walk walk = { .start = start, .last = last };
 	struct pindown_span *span;

@@ -589,6 +589,8 @@ static int fuzz_as_nobody(uint32_t victim_id, struct tally *tally)
 	model.attach = attach_request(pd);
 	for (round = 0; round < rounds; round++)
 		fuzz_one_cache(&model, pd, round);
+	/* Keys that were bequeathed last until this. */
+	require(!ibv_close_device(pd->context));
 	require(eventually(!pinned_bytes(getpid())));
 	return 0;
 }

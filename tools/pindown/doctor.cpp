@@ -174,7 +174,8 @@ private:
         if (cache.mode() == PINDOWN_MODE_KERNEL)
             return ok("driver", device.name() + ": the kernel registers and unpins");
         if (cache.mode() == PINDOWN_MODE_LIBRARY)
-            return warn("driver", device.name() + ": cached, with a thread in each process to unpin",
+            return warn("driver",
+                        device.name() + ": cached, with a thread in each process to unpin",
                         "unset PINDOWN_OWNER and set 'pindown limits kernel_mrs 1'; if it stays, "
                         "this driver cannot register for the kernel, and nothing is amiss");
         return warn("driver",
