@@ -3,8 +3,9 @@
 KSELFTEST_DIR ?= $$(tools/guest/kernel source)/tools/testing/selftests
 KSELFTEST_OUTPUT := $(abspath $(BUILD))/obj/selftests/kernel
 KSELFTEST_INSTALL := $(BUILD)/kselftest-install
+# lib.mk prints its msg even under -s.
 KSELFTEST_MAKE = $(MAKE) -s -C selftests/kernel KSELFTEST_DIR="$(KSELFTEST_DIR)" \
-	OUTPUT=$(KSELFTEST_OUTPUT) $(if $(filter-out default,$(origin CC)),CC="$(CC)")
+	OUTPUT=$(KSELFTEST_OUTPUT) msg= $(if $(filter-out default,$(origin CC)),CC="$(CC)")
 
 .PHONY: kselftests
 core-tests: kselftests
