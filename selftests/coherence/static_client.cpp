@@ -22,9 +22,9 @@ int main() {
     int fd = open("/dev/pindown", O_RDWR);
     if (read(0, &attach, sizeof attach) != sizeof attach || ioctl(fd, PINDOWN_IOC_ATTACH, &attach))
         return 1;
-    auto *slots =
-        static_cast<pindown_slot *>(mmap(nullptr, PINDOWN_MAX_SLOTS * sizeof(pindown_slot),
-                                         PROT_READ, MAP_SHARED, fd, PINDOWN_MMAP_SLOTS));
+    constexpr size_t table = PINDOWN_MAX_SLOTS * sizeof(pindown_slot);
+    auto *slots = static_cast<pindown_slot *>(
+        mmap(nullptr, table, PROT_READ, MAP_SHARED, fd, PINDOWN_MMAP_SLOTS));
 
     for (char letter : {'a', 'b'}) {
         syscall(SYS_munmap, address, page);
@@ -39,4 +39,6 @@ int main() {
         if (write(0, &reply, sizeof reply) != sizeof reply || read(0, &letter, 1) != 1)
             return 3;
     }
+    // Keys that are held at exit would stay, as plain MRs do, and keep the parent's PD busy.
+    return munmap(slots, table) == 0 && close(fd) == 0 ? 0 : 4;
 }
