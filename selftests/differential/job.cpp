@@ -29,8 +29,11 @@ size_t number_after(const std::string &text, const char *label) {
     return std::stoul(text.substr(text.find(label) + strlen(label)));
 }
 
+// No signal comes for a parent that has ended before the child asks for one.
 pid_t spawn_mortal(const std::function<int()> &body) {
-    return spawn([&] { return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 ? body() : 1; });
+    return spawn([&, parent = getpid()] {
+        return prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent ? body() : 1;
+    });
 }
 
 class Process {

@@ -61,7 +61,7 @@ bool sleep_before(time_t deadline)
 
 pid_t fork_child(void)
 {
-	pid_t child;
+	pid_t parent = getpid(), child;
 
 	fflush(NULL);
 	child = fork();
@@ -69,6 +69,9 @@ pid_t fork_child(void)
 	if (!child) {
 		nr_changes = 0;
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		/* No signal comes for a parent that has ended already. */
+		if (getppid() != parent)
+			_exit(1);
 	}
 	return child;
 }
