@@ -58,7 +58,7 @@ module:
 demo:
 	@tools/vm -- tools/demo/run
 
-KERNELS = $(if $(shell grep -x ID=debian /etc/os-release),6.1 6.12 newest,system)
+KERNELS = $(if $(shell grep -x ID=debian /etc/os-release),6.1-keys 6.12-keys newest,system)
 check:
 	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) all tests
@@ -73,7 +73,7 @@ check-platforms:
 	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) all tests
 	@$(MAKE) -s $(JOBS) CROSS=arm64 all core-tests
-	@selftests/run host-platforms 5.10 arm64 arm64-16k
+	@selftests/run host-platforms 5.10 6.1 arm64 arm64-16k
 
 lint:
 	@tools/setup build guest check bench lint
