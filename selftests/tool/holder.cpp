@@ -29,8 +29,9 @@ void serve(size_t entries) {
     options.flags |= PINDOWN_REQUIRED;
     pindown::Cache cache(device.pd(), options);
 
-    // Exact remote entries never merge, so many fit in a page.
-    constexpr size_t stride = 64;
+    // Exact remote entries never merge, so several fit in a page. With more than eight to a page,
+    // they would meet the bound on overlap.
+    const size_t stride = page / 4;
     const char *small = map((entries + 1) * stride);
     for (size_t i = 0; i < entries; i++)
         cache.acquire(small + i * stride, stride, rights).release();
