@@ -72,7 +72,7 @@ pindown_cache *open_cache(Domain &domain) {
     return domain.cache;
 }
 
-[[gnu::no_sanitize("thread")]] void clear_if_leased(Region &region, void *pd_pointer) {
+__attribute__((no_sanitize("thread"))) void clear_if_leased(Region &region, void *pd_pointer) {
     auto &pd = *static_cast<const ibv_pd **>(pd_pointer);
     if (token_of(region) != 0 && region.mr.pd == pd)
         pd = nullptr;
@@ -84,7 +84,7 @@ bool has_leases(const ibv_pd *pd) {
     return pd == nullptr;
 }
 
-[[gnu::no_sanitize("thread")]] void forget_lease(Region &region, void *context) {
+__attribute__((no_sanitize("thread"))) void forget_lease(Region &region, void *context) {
     if (token_of(region) != 0 && region.mr.context == context)
         region.lease = {};
 }

@@ -17,7 +17,7 @@ decltype(&ibv_dontfork_range) dontfork_range, dofork_range;
 
 int forks; // in progress
 
-[[gnu::no_sanitize("thread")]] void hide(Region &region, void * /*unused*/) {
+__attribute__((no_sanitize("thread"))) void hide(Region &region, void * /*unused*/) {
     const pindown_lease lease{0, 0, token_of(region)};
     const volatile Region &now = region;
     void *addr = now.mr.addr;

@@ -34,7 +34,7 @@ inline Region *as_region(ibv_mr *mr) {
 
 // Another thread may be releasing the region, and taking it again. What else is read of it must be
 // read after this.
-[[gnu::no_sanitize("thread")]] inline uint64_t token_of(const Region &region) {
+__attribute__((no_sanitize("thread"))) inline uint64_t token_of(const Region &region) {
     return __atomic_load_n(&region.lease.token, __ATOMIC_ACQUIRE);
 }
 
