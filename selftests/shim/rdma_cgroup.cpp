@@ -64,7 +64,7 @@ BOOST_AUTO_TEST_CASE(idle_entries_give_way_to_queues_and_to_what_is_passed_on) {
                                   ibv_create_qp(device.pd(), &qp) != nullptr && fill_up() &&
                                   ibv_create_srq(device.pd(), &srq) != nullptr && fill_up() &&
                                   ibv_reg_mr(device.pd(), all[0].data(), page,
-                                             IBV_ACCESS_MW_BIND) != nullptr
+                                             unsigned{IBV_ACCESS_MW_BIND}) != nullptr
                               ? 0
                               : 1;
                }) == 0);
