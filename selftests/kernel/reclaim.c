@@ -125,6 +125,8 @@ FIXTURE_SETUP(reclaim)
 	change_setting(PARAMETERS "idle_ms", "0");
 	if (exists(VM "compaction_proactiveness"))
 		change_setting(VM "compaction_proactiveness", "0");
+	/* Nor fragmentation, which wakes kswapd while plenty of memory is free. */
+	change_setting(VM "watermark_boost_factor", "0");
 	self->oom_kills = read_number("/proc/vmstat", "oom_kill ");
 }
 
@@ -341,7 +343,6 @@ TEST_F(reclaim, pressure_on_one_numa_node_leaves_the_other_alone)
 	if (!has_swap(filler_size))
 		SKIP(return, "needs more swap than node 1 has memory");
 	/* Node 0 must have no reason of its own to reclaim. */
-	change_setting(VM "watermark_boost_factor", "0");
 	write_file(VM "drop_caches", "3");
 
 	compaction = direct_compaction();
