@@ -4,16 +4,10 @@
 //
 // Among many entries a hit waits for memory, and the CPU overlaps that with the next hit only if
 // both are short. So the usual one tries a single hint and calls nothing, and every other way out
-// is a tail call with the same arguments.
+// is a tail call with the same arguments, which OUT_OF_LINE keeps gcc from changing.
 #include "cache.hpp"
 #include "error.hpp"
-
-// gcc would otherwise give such a function other arguments, and the tail call to it would go.
-#if __has_cpp_attribute(gnu::noipa)
-#define OUT_OF_LINE gnu::noipa
-#else
-#define OUT_OF_LINE gnu::noinline
-#endif
+#include "out_of_line.hpp"
 
 using namespace pindown;
 

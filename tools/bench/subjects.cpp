@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The subjects that need no plug-in.
+#include "../../libshim/lib/out_of_line.hpp"
 #include "domain.hpp"
 
 #include <pindown.hpp>
@@ -31,18 +32,11 @@ private:
     alignas(64) static inline thread_local std::atomic<uint64_t> holders;
 };
 
-// As a call into a shared library is: the caller knows nothing of the body.
-#if __has_cpp_attribute(gnu::noipa)
-#define OPAQUE_CALL [[gnu::noipa]]
-#else
-#define OPAQUE_CALL [[gnu::noinline]]
-#endif
-
 // The least that two calls can do: find an entry by a hash, hold it, match it once, and let go.
 // It checks no argument and knows nothing of fork, policy or dead entries, so it is no cache.
 class Floor final : public InlineSubject<Floor> {
 public:
-    OPAQUE_CALL Held acquire(Range range) override {
+    [[OUT_OF_LINE]] Held acquire(Range range) override {
         auto start = reinterpret_cast<uintptr_t>(range.addr);
         Entry &entry = entries_[hints_[(start + range.length) * 0x9e3779b97f4a7c15 >> 54]];
         entry.holders.fetch_add(1, std::memory_order_acquire);
@@ -50,7 +44,7 @@ public:
             entry.range = range;
         return {.words = {reinterpret_cast<uintptr_t>(&entry), entry.keys}};
     }
-    OPAQUE_CALL void release(Held held) override {
+    [[OUT_OF_LINE]] void release(Held held) override {
         static_cast<Entry *>(held.pointer)->holders.fetch_sub(1, std::memory_order_release);
     }
     uint64_t registrations() override { return 0; }
