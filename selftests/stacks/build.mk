@@ -8,8 +8,8 @@ PLUGIN_PATH := -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/plugins'
 tests: $(call program,selftests/plugin-host,selftests/stacks/plugin_host.cpp,$(PLUGIN_PATH))
 
 # dlclose keeps a library that has unique symbols. Only gcc makes them, and only gcc knows the flag.
-UNLOADABLE = $(shell $(CXX) -fno-gnu-unique -fsyntax-only -xc++ /dev/null 2>/dev/null && echo -fno-gnu-unique)
+NO_UNIQUE = $(shell $(CXX) -fno-gnu-unique -fsyntax-only -xc++ /dev/null 2>/dev/null && echo -fno-gnu-unique)
 tests: $(BUILD)/selftests/plugins/transport.so
 $(BUILD)/selftests/plugins/transport.so: selftests/stacks/plugin.cpp $(LOOPBACK) tools/common/loopback.hpp
 	@mkdir -p $(@D)
-	$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) -O0 -fPIC $(UNLOADABLE) -shared -o $@ $(filter %.cpp,$^) -libverbs -lrdmacm
+	$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) -O0 -fPIC $(NO_UNIQUE) -shared -o $@ $(filter %.cpp,$^) -libverbs -lrdmacm
