@@ -90,9 +90,18 @@ bool has_leases(const ibv_pd *pd) {
     return pd == nullptr;
 }
 
-__attribute__((no_sanitize("thread"))) void forget_lease(Region &region, void *context) {
-    if (token_of(region) != 0 && region.mr.context == context)
+// The owner is a context or a PD.
+__attribute__((no_sanitize("thread"))) void forget_lease(Region &region, void *owner) {
+    if (token_of(region) != 0 && (region.mr.context == owner || region.mr.pd == owner)) {
         region.lease = {};
+        region.cache = nullptr;
+    }
+}
+
+// Its objects are gone then, so none keeps another busy.
+bool was_removed(ibv_context *context) {
+    ibv_device_attr unused;
+    return REAL(ibv_query_device, "1.1")(context, &unused) == EIO;
 }
 
 // The mutex is not held across the fork. Another library's handler, which runs after this one, may
@@ -173,8 +182,9 @@ int ibv_dealloc_pd(ibv_pd *pd) {
     // Held to the end, because the next PD may get this one's address.
     std::lock_guard lock(mutex);
     Domain &domain = *find(pd);
-    if (has_leases(pd))
+    if (has_leases(pd) && !was_removed(pd->context))
         return errno = EBUSY;
+    for_each_region(forget_lease, pd);
     close_cache(domain);
     int error = real(pd);
     if (error == EBUSY && options() != nullptr && pindown_vacate_pd(pd) == 0)

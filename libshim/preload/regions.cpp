@@ -143,8 +143,10 @@ bool prepare_thread(ibv_pd *pd) {
 [[gnu::noinline]] int dereg_real(ibv_mr *mr) { return REAL(ibv_dereg_mr, "1.1")(mr); }
 
 [[gnu::noinline]] int dereg_slowly(Region *region) {
-    if (int error = region->real != nullptr
-                        ? dereg_real(region->real)
+    // One with no cache has outlived its device.
+    if (int error = region->real != nullptr ? dereg_real(region->real)
+                    : region->cache == nullptr
+                        ? 0
                         : pindown_release_inherited(region->cache, &region->lease))
         return errno = error;
     if (region->watched != nullptr)
