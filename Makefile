@@ -60,7 +60,7 @@ demo:
 	@$(MAKE) -s $(JOBS) all $(BUILD)/selftests/mpi-patterns-system
 	@tools/vm -- sh -c 'tools/demo/stale-key && echo && tools/demo/run'
 
-KERNELS = $(if $(shell grep -x ID=debian /etc/os-release),newest + 6.1-keys 6.12-keys today-quick,system)
+KERNELS = $(if $(shell grep -x ID=debian /etc/os-release),mlx5 + 6.1-keys 6.12-keys today-quick,system)
 check:
 	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) all tests $(if $(shell command -v micromamba),conda-tests)
@@ -74,13 +74,13 @@ check-stacks:
 check-debug:
 	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) all tests
-	@selftests/run host-debug debug + siw
+	@selftests/run host-debug debug + siw mlx5-debug
 
 check-platforms:
 	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) all tests
 	@$(MAKE) -s $(JOBS) CROSS=arm64 all core-tests
-	@selftests/run host-platforms as-a-node 5.10 6.1 arm64 arm64-16k
+	@selftests/run host-platforms as-a-node mlx5-6.1 mlx5-6.12 newest 5.10 6.1 arm64 arm64-16k
 
 lint:
 	@tools/setup build guest check bench lint

@@ -99,6 +99,9 @@ private:
         if (access == 0)
             return loop_.local_read(iova, size, keys.lkey) == seen();
         Bytes written = pattern(size, ++seed_);
+        if (!loop_.is_reliable())
+            return loop_.local_read(iova, size, keys.lkey) == seen() &&
+                   loop_.local_write(iova, written, keys.lkey) && written == seen();
         return loop_.remote_read(iova, size, keys.rkey) == seen() &&
                loop_.remote_write(iova, written, keys.rkey) && written == seen();
     }

@@ -164,14 +164,12 @@ private:
     }
 
     ibv_mr *reg(const Step &step, size_t index) {
-        static thread_local std::array<uint32_t, 251> keys_seen;
         ibv_mr *mr = ibv_reg_mr(
             pd(step.pd), &buffers_[step.buffer][step.offset + index * step.stride],
             step.length + index * step.growth, step.remote ? remote_access : local_access);
         require(mr != nullptr, "ibv_reg_mr");
         job_.registrations++;
-        job_.keys_reused +=
-            std::exchange(keys_seen[mr->lkey % keys_seen.size()], mr->lkey) == mr->lkey ? 1 : 0;
+        job_.from_cache += mr->handle == UINT32_MAX ? 1 : 0;
         return mr;
     }
 

@@ -28,7 +28,7 @@ struct Job {
     Resources resources;
 
     std::array<sem_t, max_processes> turn; // the processes take their steps in order
-    std::atomic<size_t> registrations, keys_reused;
+    std::atomic<size_t> registrations, from_cache;
     char failure[256];
 };
 

@@ -84,13 +84,13 @@ public:
         const Resources limits = with_headroom(shared_.job.resources, limit_address_space);
         std::string failure = run_as(variant, program, &limits);
         registrations[variant] += shared_.job.registrations;
-        keys_reused[variant] += shared_.job.keys_reused;
+        from_cache[variant] += shared_.job.from_cache;
         if (!failure.empty() && !run_as(plain, program, &limits).empty())
             throw std::runtime_error("plain verbs needs more than was measured: " + failure);
         return failure;
     }
 
-    std::array<size_t, plain> registrations{}, keys_reused{};
+    std::array<size_t, plain> registrations{}, from_cache{};
 
 private:
     static int new_file() {
@@ -185,12 +185,12 @@ int test(const char *shim, uint64_t count, uint64_t first) {
 
     // A shim that cached nothing would pass.
     for (size_t variant = 0; variant < plain; variant++)
-        std::cout << (bench.keys_reused[variant] != 0 ? "ok " : "not ok ") << variant + 1 << ' '
+        std::cout << (bench.from_cache[variant] != 0 ? "ok " : "not ok ") << variant + 1 << ' '
                   << variants[variant].owner << " mode, " << variants[variant].remote << ": "
                   << bench.registrations[variant] << " registrations, of which "
-                  << bench.keys_reused[variant] << " got a key seen before\n";
+                  << bench.from_cache[variant] << " came from the cache\n";
     std::cout << "1.." << plain << "\n# " << count << " programs\n";
-    return std::ranges::count(bench.keys_reused, 0) == 0 ? 0 : 1;
+    return std::ranges::count(bench.from_cache, 0) == 0 ? 0 : 1;
 }
 
 } // namespace

@@ -55,7 +55,7 @@ ibv_send_wr unsignalled_write(const Remote &to) {
 // Linux 5.10's rxe repeats a send at once, within ibv_post_send(), in place of waiting.
 bool sends_wait_for_a_receive(ibv_pd *pd) {
     constexpr uint8_t retries = 6, longest_timer = 0;
-    const SelfConnected self(pd, retries, longest_timer);
+    const SelfConnected self(pd, {retries, longest_timer});
     ibv_send_wr send{}, *bad_send = nullptr;
     send.opcode = IBV_WR_SEND;
     ibv_recv_wr receive{}, *bad_receive = nullptr;
@@ -161,7 +161,8 @@ BOOST_AUTO_TEST_CASE(a_refused_post_holds_nothing) {
     for (size_t i = 0; i < 64; i++)
         too_long.add(cache, near.bytes().subspan(i, 1), 0);
     BOOST_TEST(error_of([&] { too_long.add(cache, near.bytes(), 0); }) == E2BIG);
-    BOOST_TEST(error_of([&] { requests.send(std::move(too_long)); }) == EINVAL);
+    const int error = error_of([&] { requests.send(std::move(too_long)); });
+    BOOST_TEST((error == EINVAL || error == ENOMEM)); // as the provider chooses
     BOOST_TEST(requests.empty());
     BOOST_TEST(held() == 0U);
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // An owner registers a buffer and deregisters it, again and again. Its peer writes, reads or adds
-// through each rkey afterwards, and in every other round keeps at it meanwhile. Over RoCE only.
+// through each rkey afterwards, and in every other round keeps at it meanwhile. Not over iWARP.
 // usage: late-peer RELEASES
 //
 // An access that was under way at the release is a straggler if it ends afterwards. They are
@@ -46,35 +46,18 @@ public:
         init.cap = {1, 1, 1, 1, 0};
         init.qp_type = IBV_QPT_RC;
         qp_ = cq_ == nullptr ? nullptr : ibv_create_qp(pd(), &init);
-        require(qp_ != nullptr && ibv_query_gid(device_.context(), 1, ipv4_gid, &gid_) == 0,
-                "a queue pair");
+        require(qp_ != nullptr, "a queue pair");
     }
 
     [[nodiscard]] ibv_pd *pd() const { return device_.pd(); }
     [[nodiscard]] uint32_t number() const { return qp_->qp_num; }
 
     void connect(uint32_t peer) {
-        ibv_qp_attr to{};
-        to.port_num = to.ah_attr.port_num = to.ah_attr.is_global = 1;
-        to.ah_attr.grh = {gid_, 0, ipv4_gid, 1, 0};
-        to.qp_access_flags = rights;
-        to.path_mtu = IBV_MTU_1024;
-        to.dest_qp_num = peer;
-        to.max_rd_atomic = to.max_dest_rd_atomic = 1;
-        to.timeout = 18;
-        to.retry_cnt = 7;
-        auto move = [&](ibv_qp_state state, int mask) {
-            to.qp_state = state;
-            require(ibv_modify_qp(qp_, &to, IBV_QP_STATE | mask) == 0, "ibv_modify_qp");
-        };
-        move(IBV_QPS_RESET, 0);
-        move(IBV_QPS_RESET,
-             0); // the first may wait for a refusal that is still setting the error state
-        move(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-        move(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                              IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-        move(IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-                              IBV_QP_MAX_QP_RD_ATOMIC);
+        ibv_qp_attr reset{};
+        // The first may wait for a refusal that is still setting the error state.
+        for (int turn = 0; turn < 2; turn++)
+            require(ibv_modify_qp(qp_, &reset, IBV_QP_STATE) == 0, "ibv_modify_qp");
+        pindown::common::connect_directly(qp_, peer);
     }
 
     bool send(ibv_wr_opcode operation, ibv_sge local, uint64_t iova, uint32_t rkey) {
@@ -95,12 +78,9 @@ public:
     }
 
 private:
-    static constexpr uint8_t ipv4_gid = 1;
-
     Device device_;
     ibv_cq *cq_;
     ibv_qp *qp_;
-    ibv_gid gid_{};
 };
 
 int be_peer(Shared &shared, uint64_t iova, uint64_t rounds) {

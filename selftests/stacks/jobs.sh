@@ -18,8 +18,9 @@ with_file() { touch "$1" && "${@:2}"; local status=$?; rm "$1"; return $status; 
 # traced COMMAND...: logs to $work/log, and leaves each registration's address and length in $work/device.
 traced() {
 	local status=0
+	local -A entry=([rxe0]=rdma_rxe:rxe_reg_user_mr [mlx5_0]=mlx5_ib:mlx5_ib_reg_user_mr)
 	# shellcheck disable=SC2016 # the kernel's own variables
-	echo 'p:stacks/reg rdma_rxe:rxe_reg_user_mr start=$arg2:u64 length=$arg3:u64' >$tracing/kprobe_events || return
+	echo "p:stacks/reg ${entry[$device]}" 'start=$arg2:u64 length=$arg3:u64' >$tracing/kprobe_events || return
 	: >$tracing/trace
 	echo 1 >$tracing/events/stacks/enable
 	timeout -k 10 400 "$@" >"$work/log" 2>&1 || status=$?

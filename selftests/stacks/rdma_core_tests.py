@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 """Runs modules of rdma-core's test suite where Debian puts them, most of them gzipped, and prints
-one line for each test. usage: rdma_core_tests.py DIRECTORY MODULE..."""
+one line for each test. usage: rdma_core_tests.py DIRECTORY MODULE...
+
+LEAVE_OUT=WORD:REASON skips the tests that have the word in their names."""
 import ctypes
 import gc
 import gzip
@@ -44,13 +46,21 @@ sys.path_importer_cache[directory] = importlib.machinery.FileFinder(
 package = sys.modules['tests'] = types.ModuleType('tests')
 package.__path__ = [directory]
 package.parser = importlib.import_module('args_parser').parser
-sys.argv[1:] = ['--dev', 'rxe0', '--gid', '1']
+device = os.environ['PINDOWN_TEST_DEVICE']
+# Soft-RoCE's second address is its IPv4 one.
+sys.argv[1:] = ['--dev', device, '--gid', '1' if device.startswith('rxe') else '0']
 package.parser.parse_args()
 
 # pyverbs 56 crashes if it collects what a skipped test leaves behind, here or as Python ends.
 gc.disable()
+word, _, reason = os.environ.get('LEAVE_OUT', '').partition(':')
 for name in modules:
     module = importlib.import_module('tests.' + name)
-    unittest.defaultTestLoader.loadTestsFromModule(module).run(Lines())
+    for group in unittest.defaultTestLoader.loadTestsFromModule(module):
+        for test in group:
+            if word and word in test.id():
+                print('skip', test.id(), reason)
+            else:
+                test.run(Lines())
 sys.stdout.flush()
 ctypes.CDLL(None).exit(0)

@@ -9,15 +9,16 @@ ofi_cache_off=(FI_MR_CACHE_MAX_COUNT=0 FI_MR_CACHE_MONITOR=disabled)
 # Open MPI 5 loads UCX, which sets its hooks, whichever transport it then takes.
 mpi_hooks_off=('OMPI_MCA_memory=^patcher' UCX_MEM_EVENTS=n)
 
-# What each stack needs to run over Soft-RoCE at all.
-ucx=('UCX_TLS=rc_verbs,ud_verbs,self' UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1 UCX_UD_VERBS_ETH_DGID_CHECK=n)
-ofi=('FI_PROVIDER=verbs,ofi_rxm' "FI_VERBS_IFACE=$(cat /sys/class/infiniband/rxe0/parent)"
+# What each stack needs to run over Soft-RoCE at all, or over the model of mlx5, which has no DC.
+ucx=('UCX_TLS=rc_verbs,ud_verbs,self' "UCX_NET_DEVICES=$device:1" UCX_IB_GID_INDEX=1 UCX_UD_VERBS_ETH_DGID_CHECK=n)
+[ "$device" != mlx5_0 ] || ucx=('UCX_TLS=rc_mlx5,ud_mlx5,self')
+ofi=('FI_PROVIDER=verbs,ofi_rxm' "FI_VERBS_IFACE=$(cat "/sys/class/infiniband/$device/parent" 2>/dev/null)"
 	FI_UNIVERSE_SIZE=2 FI_OFI_RXM_MSG_RX_SIZE=32 FI_OFI_RXM_MSG_TX_SIZE=32)
 mpi_ucx=("${ucx[@]}" OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any)
 mpi_ofi=("${ofi[@]}" OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include=verbs
 	OMPI_MCA_opal_common_ofi_provider_include=verbs)
 mpi_uct=("${ucx[@]}" OMPI_MCA_pml=ob1 'OMPI_MCA_btl=self,uct' OMPI_MCA_osc=rdma
-	OMPI_MCA_btl_uct_memory_domains=rxe0 'OMPI_MCA_btl_uct_transports=rc_verbs,ud_verbs')
+	"OMPI_MCA_btl_uct_memory_domains=$device" 'OMPI_MCA_btl_uct_transports=rc_verbs,ud_verbs')
 
 # mpirun wants an agent even where all ranks are local, and ssh may not be installed.
 launch=(--oversubscribe --bind-to none --mca plm_rsh_agent false)

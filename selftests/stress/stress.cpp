@@ -38,7 +38,9 @@ struct Region {
     std::atomic<uint64_t> version = 0; // odd during a change
     std::atomic<int> acquiring = 0;
     bool mapped = false, writable = false, shared = false;
-    std::set<uint32_t> proven; // the keys that have moved the right data in this version
+    // The leases that have moved the right data in this version. A key alone would not tell one
+    // entry from the next, since a driver may give it out again.
+    std::set<std::pair<uint32_t, uint64_t>> proven;
 };
 
 struct Totals {
@@ -151,11 +153,12 @@ private:
     // A key that this version has not seen always moves data; a proven one now and then.
     void judge(const Held &held) {
         Region &region = *held.region;
-        if (!region.mapped || (region.proven.contains(held.lease.lkey) && below(200) != 0))
+        const std::pair name{held.lease.lkey, held.lease.token};
+        if (!region.mapped || (region.proven.contains(name) && below(200) != 0))
             return;
         totals_.transfers++;
         if (moves(held))
-            region.proven.insert(held.lease.lkey);
+            region.proven.insert(name);
         else
             totals_.stale++;
     }
@@ -163,7 +166,7 @@ private:
     bool moves(const Held &held) {
         std::span probe(held.region->data + page - 32, 64); // one packet, from both pages
         uint64_t iova = iova_of(probe.data());
-        bool remote = held.access == remote_access;
+        bool remote = held.access == remote_access && loop_.is_reliable();
         std::vector<std::byte> moved = pattern(probe.size(), random_());
         if (held.access != 0 && below(2) == 0) {
             if (!(remote ? loop_.remote_write(iova, moved, held.lease.rkey)

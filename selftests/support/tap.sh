@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # TAP for suites written in shell. End with `finish`.
 count=0 failures=0
+# shellcheck disable=SC2034 # for the suites
+device=${PINDOWN_TEST_DEVICE-} # which tools/vm sets
 
 # check NAME COMMAND...: the command's output is shown only if it fails.
 check() {

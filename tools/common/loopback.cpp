@@ -20,6 +20,8 @@ namespace {
 constexpr unsigned all_rights =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
 constexpr std::chrono::seconds patience{30};
+// A datagram fits the least MTU, and arrives behind a route header.
+constexpr uint32_t datagram_key = 1, datagram_size = 256, route_header_size = sizeof(ibv_grh);
 
 [[noreturn]] void raise(int error, const std::string &what) {
     throw std::system_error(error, std::generic_category(), what);
@@ -58,7 +60,7 @@ ibv_ah_attr own_address(ibv_context *context, ibv_mtu &mtu) {
             raise(ENETDOWN, "the device has no active port");
     mtu = port.active_mtu;
     address.dlid = port.lid;
-    if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
+    if (port.link_layer == IBV_LINK_LAYER_INFINIBAND)
         return address;
 
     address.is_global = 1;
@@ -76,25 +78,18 @@ ibv_ah_attr own_address(ibv_context *context, ibv_mtu &mtu) {
     return address;
 }
 
-void connect_directly(ibv_qp *qp, uint32_t peer) {
+void move_to(ibv_qp *qp, ibv_qp_state state, ibv_qp_attr &attr, int mask) {
+    attr.qp_state = state;
+    check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask), "ibv_modify_qp");
+}
+
+void open_for_datagrams(ibv_qp *qp, uint8_t port) {
     ibv_qp_attr attr{};
-    attr.ah_attr = own_address(qp->context, attr.path_mtu);
-    attr.port_num = attr.ah_attr.port_num;
-    attr.qp_access_flags = all_rights;
-    attr.dest_qp_num = peer;
-    attr.max_rd_atomic = attr.max_dest_rd_atomic = 1;
-    attr.min_rnr_timer = 12;
-    attr.timeout = 17;
-    attr.retry_cnt = attr.rnr_retry = 7;
-    auto step = [&](ibv_qp_state state, int mask) {
-        attr.qp_state = state;
-        check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask), "ibv_modify_qp");
-    };
-    step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-    step(IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-                          IBV_QP_MAX_QP_RD_ATOMIC);
+    attr.port_num = port;
+    attr.qkey = datagram_key;
+    move_to(qp, IBV_QPS_INIT, attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    move_to(qp, IBV_QPS_RTR, attr, 0);
+    move_to(qp, IBV_QPS_RTS, attr, IBV_QP_SQ_PSN);
 }
 
 // iWARP connects only through rdma_cm, here on one of the device's own IPv4 addresses.
@@ -181,6 +176,26 @@ ibv_mr *register_past_shim(ibv_pd *pd, std::byte *buffer) {
 
 } // namespace
 
+void connect_directly(ibv_qp *qp, uint32_t peer, RnrRetries retries) {
+    ibv_qp_attr attr{};
+    attr.ah_attr = own_address(qp->context, attr.path_mtu);
+    attr.port_num = attr.ah_attr.port_num;
+    attr.qp_access_flags = all_rights | IBV_ACCESS_REMOTE_ATOMIC;
+    attr.dest_qp_num = peer;
+    attr.max_rd_atomic = attr.max_dest_rd_atomic = 1;
+    attr.rnr_retry = retries.count;
+    attr.min_rnr_timer = retries.timer;
+    attr.timeout = 18;
+    attr.retry_cnt = 7;
+    move_to(qp, IBV_QPS_INIT, attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    move_to(qp, IBV_QPS_RTR, attr,
+            IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    move_to(qp, IBV_QPS_RTS, attr,
+            IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+                IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
 // The shim answers dlsym() on a handle too, so this takes the C library's.
 void *past_shim(const char *verb) {
     auto *look_up = reinterpret_cast<decltype(&dlsym)>(dlsym(dlopen(LIBC_SO, RTLD_NOW), "dlsym"));
@@ -197,13 +212,21 @@ public:
         : cq_(made(ibv_create_cq(pd->context, 16, nullptr, nullptr, 0), "ibv_create_cq"),
               ibv_destroy_cq),
           sender_(new_qp(pd)), receiver_(new_qp(pd)) {
-        if (pd->context->device->transport_type == IBV_TRANSPORT_IWARP) {
+        if (!is_reliable()) {
+            ibv_mtu unused{};
+            ibv_ah_attr address = own_address(pd->context, unused);
+            address_.reset(made(ibv_create_ah(pd, &address), "ibv_create_ah"));
+            open_for_datagrams(sender_.get(), address.port_num);
+            open_for_datagrams(receiver_.get(), address.port_num);
+        } else if (pd->context->device->transport_type == IBV_TRANSPORT_IWARP) {
             link_ = std::make_shared<ManagedLink>(sender_.get(), receiver_.get());
         } else {
             connect_directly(sender_.get(), receiver_->qp_num);
             connect_directly(receiver_.get(), sender_->qp_num);
         }
     }
+
+    [[nodiscard]] bool is_reliable() const { return sender_->qp_type == IBV_QPT_RC; }
 
     bool send(ibv_wr_opcode opcode, ibv_sge local, ibv_sge far) {
         ibv_send_wr request{}, *bad = nullptr;
@@ -212,13 +235,19 @@ public:
         request.opcode = opcode;
         request.send_flags = IBV_SEND_SIGNALED;
         request.invalidate_rkey = opcode == IBV_WR_SEND_WITH_INV ? far.lkey : 0;
-        request.wr.rdma = {far.addr, far.lkey};
+        if (is_reliable())
+            request.wr.rdma = {far.addr, far.lkey};
+        else
+            request.wr.ud = {address_.get(), receiver_->qp_num, datagram_key};
         outstanding_++;
         return ibv_post_send(sender_.get(), &request, &bad) == 0;
     }
 
-    bool receive(ibv_sge into) {
-        ibv_recv_wr request{0, nullptr, &into, 1}, *bad = nullptr;
+    bool receive(ibv_sge header, ibv_sge into) {
+        ibv_sge parts[] = {header, into};
+        ibv_recv_wr request{0, nullptr, parts, 2}, *bad = nullptr;
+        if (is_reliable())
+            request = {0, nullptr, &into, 1};
         outstanding_++;
         return ibv_post_recv(receiver_.get(), &request, &bad) == 0;
     }
@@ -253,12 +282,18 @@ private:
     Qp new_qp(ibv_pd *pd) {
         ibv_qp_init_attr attr{};
         attr.send_cq = attr.recv_cq = cq_.get();
-        attr.cap = {4, 4, 1, 1, 0};
+        attr.cap = {4, 4, 1, 2, 0};
         attr.qp_type = IBV_QPT_RC;
-        return {made(ibv_create_qp(pd, &attr), "ibv_create_qp"), ibv_destroy_qp};
+        ibv_qp *qp = ibv_create_qp(pd, &attr);
+        if (qp == nullptr && errno == EOPNOTSUPP) {
+            attr.qp_type = IBV_QPT_UD;
+            qp = ibv_create_qp(pd, &attr);
+        }
+        return {made(qp, "ibv_create_qp"), ibv_destroy_qp};
     }
 
     std::unique_ptr<ibv_cq, int (*)(ibv_cq *)> cq_;
+    std::unique_ptr<ibv_ah, int (*)(ibv_ah *)> address_{nullptr, ibv_destroy_ah};
     Qp sender_, receiver_;
     std::shared_ptr<void> link_;
     int outstanding_ = 0;
@@ -267,17 +302,22 @@ private:
 Loopback::Loopback(ibv_pd *pd)
     : pd_(pd), buffer_(map_buffer(), [](std::byte *buffer) { munmap(buffer, piece); }),
       mr_(register_past_shim(pd, buffer_.get()), ibv_dereg_mr),
-      connection_(std::make_unique<Connection>(pd)) {}
+      connection_(std::make_unique<Connection>(pd)), reliable_(connection_->is_reliable()),
+      step_(reliable_ ? piece : datagram_size) {}
 
 Loopback::~Loopback() = default;
 
 bool Loopback::transfer(ibv_wr_opcode opcode, ibv_sge local, ibv_sge far) {
+    if (!reliable_ && opcode != IBV_WR_SEND)
+        raise(EOPNOTSUPP, "the device has no reliable connections, so no peer can use an rkey");
     if (!connection_)
         connection_ = std::make_unique<Connection>(pd_);
     Connection &link = *connection_;
     // siw refuses a receive without a buffer, even for an empty send.
     ibv_sge unused{iova_of(buffer_.get()), 1, mr_->lkey};
-    bool posted = opcode == IBV_WR_RDMA_READ || link.receive(opcode == IBV_WR_SEND ? far : unused);
+    const ibv_sge header{unused.addr + datagram_size, route_header_size, mr_->lkey};
+    bool posted =
+        opcode == IBV_WR_RDMA_READ || link.receive(header, opcode == IBV_WR_SEND ? far : unused);
     posted = posted && link.send(opcode, local, far);
     // On iWARP a write completes before it lands; an empty send behind it shows that it has.
     if (opcode == IBV_WR_RDMA_WRITE)
@@ -290,8 +330,8 @@ bool Loopback::transfer(ibv_wr_opcode opcode, ibv_sge local, ibv_sge far) {
 
 std::vector<std::byte> Loopback::read(bool remote, uint64_t iova, size_t length, uint32_t key) {
     std::vector<std::byte> bytes(length);
-    for (size_t done = 0; done < length; done += piece) {
-        auto size = static_cast<uint32_t>(std::min(piece, length - done));
+    for (size_t done = 0; done < length; done += step_) {
+        auto size = static_cast<uint32_t>(std::min(step_, length - done));
         ibv_sge own{iova_of(buffer_.get()), size, mr_->lkey}, theirs{iova + done, size, key};
         memset(buffer_.get(), 0xa5, size);
         if (!(remote ? transfer(IBV_WR_RDMA_READ, own, theirs)
@@ -308,8 +348,8 @@ std::vector<std::byte> Loopback::read(bool remote, uint64_t iova, size_t length,
 }
 
 bool Loopback::write(bool remote, uint64_t iova, std::span<const std::byte> bytes, uint32_t key) {
-    for (size_t done = 0; done < bytes.size(); done += piece) {
-        auto size = static_cast<uint32_t>(std::min(piece, bytes.size() - done));
+    for (size_t done = 0; done < bytes.size(); done += step_) {
+        auto size = static_cast<uint32_t>(std::min(step_, bytes.size() - done));
         memcpy(buffer_.get(), &bytes[done], size);
         if (!transfer(remote ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
                       {iova_of(buffer_.get()), size, mr_->lkey}, {iova + done, size, key}))

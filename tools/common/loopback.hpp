@@ -31,7 +31,17 @@ private:
     std::unique_ptr<ibv_pd, int (*)(ibv_pd *)> pd_;
 };
 
-// Moves bytes between a key's memory and a buffer of its own, over InfiniBand, RoCE or iWARP.
+// How a send waits for a receive, in verbs' codes: by default without end, and briefly.
+struct RnrRetries {
+    uint8_t count = 7, timer = 1;
+};
+
+// Connects a reliable queue pair that is in reset to one on the same port, which may be itself.
+// InfiniBand and RoCE only.
+void connect_directly(ibv_qp *qp, uint32_t peer, RnrRetries retries = {});
+
+// Moves bytes between a key's memory and a buffer of its own, over InfiniBand, RoCE or iWARP,
+// or by datagrams on a device that has no reliable connections, such as EFA.
 // A refused key gives false or an empty vector, and the next call connects afresh. Set-up failures
 // throw std::system_error. One thread at a time. Its own MR is outside any cache, shim or not.
 class Loopback {
@@ -44,7 +54,9 @@ public:
     Loopback &operator=(const Loopback &) = delete;
     ~Loopback();
 
-    // As a peer would: RDMA read and write. They need REMOTE_READ and REMOTE_WRITE.
+    // As a peer would: RDMA read and write. They need REMOTE_READ and REMOTE_WRITE, and
+    // reliable connections.
+    [[nodiscard]] bool is_reliable() const { return reliable_; }
     std::vector<std::byte> remote_read(uint64_t iova, size_t length, uint32_t rkey);
     bool remote_write(uint64_t iova, std::span<const std::byte> bytes, uint32_t rkey);
 
@@ -65,6 +77,8 @@ private:
     std::unique_ptr<std::byte, void (*)(std::byte *)> buffer_;
     std::unique_ptr<ibv_mr, int (*)(ibv_mr *)> mr_;
     std::unique_ptr<Connection> connection_;
+    bool reliable_;
+    size_t step_; // the bytes of one transfer
 };
 
 // A call of libibverbs itself, shim or not.

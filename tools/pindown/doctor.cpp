@@ -228,7 +228,8 @@ private:
         if (cache.stats().hits == 0)
             return warn("transfer", device.name() + ": right data, but the cache kept nothing",
                         "see 'pindown limits', 'pindown status' and PINDOWN_MAX_*");
-        return ok("transfer", device.name() + ": right data on a miss, a hit and after a remap");
+        return ok("transfer", device.name() + ": right data on a miss, a hit and after a remap" +
+                                  (loop.is_reliable() ? "" : ", by datagrams"));
     }
 
     // Writes through a memory window, and again after its release. Few sites need one, so a device
@@ -243,6 +244,9 @@ private:
         const std::vector early(buffer.size(), std::byte{1}), late(buffer.size(), std::byte{2});
         const uint64_t iova = common::iova_of(buffer.data());
         common::Loopback loop(device.pd());
+        if (!loop.is_reliable())
+            return ok("fence", device.name() + ": left out, as the device has no reliable "
+                                               "connections; each remote key is registered");
 
         // If the device cannot unbind, the second is refused.
         cache.acquire(buffer.data(), buffer.size(), rights).release();
