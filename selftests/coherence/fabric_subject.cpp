@@ -15,7 +15,8 @@ public:
         if (!held_)
             return errno;
         keys = {verbs_mr_of(held_).lkey, verbs_mr_of(held_).rkey};
-        registrations_ += std::exchange(last_key_, keys.lkey) == keys.lkey ? 0 : 1;
+        // A new MR may get the key of the last one, but not its mark.
+        registrations_ += std::exchange(held_->fid.context, this) == this ? 0 : 1;
         return 0;
     }
     void release() override { held_.reset(); }
@@ -27,7 +28,6 @@ private:
     FabricDomain domain_;
     Buffer first_{page};
     FabricMr first_mr_ = domain_.reg(first_.bytes()), held_;
-    uint32_t last_key_ = 0;
     uint64_t registrations_ = 0;
 };
 

@@ -118,8 +118,8 @@ BOOST_AUTO_TEST_CASE(what_a_window_cannot_do_is_registered_as_under_off) {
     BOOST_TEST(pindown_acquire_fenced(nullptr, buffer.data(), 1, remote_access, &none) == EINVAL);
     mprotect(buffer.data(), buffer.size(), PROT_READ);
     BOOST_TEST(is_plain(buffer.bytes(), iova, IBV_ACCESS_REMOTE_READ));
-    cache.flush(); // an adapter pins the queue that binds windows
-    BOOST_TEST(pinned() == 0);
+    cache.flush();
+    BOOST_TEST(pinned_bytes() <= pinned_at_start); // less: the refused queue pairs were pinned too
 }
 
 // Whichever object the limit refuses: a trial window, the queues, the MR or its window.

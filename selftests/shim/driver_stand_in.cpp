@@ -27,9 +27,10 @@ Command command_of(const ib_uverbs_ioctl_hdr &call) {
         return Command::create_cq;
     if (call.object_id == UVERBS_OBJECT_DEVICE && call.method_id == UVERBS_METHOD_INVOKE_WRITE)
         for (unsigned i = 0; i < call.num_attrs; i++)
-            if (call.attrs[i].attr_id == UVERBS_ATTR_WRITE_CMD &&
-                call.attrs[i].data == IB_USER_VERBS_CMD_REG_MR)
-                return Command::reg_mr;
+            if (call.attrs[i].attr_id == UVERBS_ATTR_WRITE_CMD)
+                return call.attrs[i].data == IB_USER_VERBS_CMD_REG_MR      ? Command::reg_mr
+                       : call.attrs[i].data == IB_USER_VERBS_CMD_POST_SEND ? Command::post_send
+                                                                           : Command::other;
     return Command::other;
 }
 

@@ -6,7 +6,7 @@
 
 namespace pindown::test {
 
-enum class Command { reg_mr, dereg_mr, create_cq, other };
+enum class Command { reg_mr, dereg_mr, create_cq, post_send, other };
 
 // From now on each ioctl() of any thread asks this first, and fails with its result unless that is
 // 0.

@@ -6,6 +6,9 @@
 
 #include <climits>
 
+// How a provider posts through the kernel.
+extern "C" int ibv_cmd_post_send(ibv_qp *pair, ibv_send_wr *request, ibv_send_wr **failed);
+
 using namespace pindown::test;
 
 namespace {
@@ -68,14 +71,18 @@ BOOST_AUTO_TEST_CASE(to_a_call_through_a_private_handle) {
 }
 
 // A full send queue gives ENOMEM too, after it has taken a part of the list.
-BOOST_AUTO_TEST_CASE(not_to_a_command_that_creates_nothing) {
+BOOST_AUTO_TEST_CASE(not_to_a_list_of_work_requests) {
     apart([] {
         static int commands;
         Verbs own;
         BOOST_REQUIRE(own.use(own.buffer.bytes()));
-        set_driver([](Command) { return gettid() == getpid() && commands++ == 0 ? ENOMEM : 0; });
-        ibv_device_attr_ex attributes{};
-        BOOST_REQUIRE(ibv_query_device_ex(own.device.context(), nullptr, &attributes) != 0);
+        set_driver([](Command command) {
+            return command == Command::post_send && commands++ == 0 ? ENOMEM : 0;
+        });
+        ibv_qp pair{};
+        pair.context = own.device.context();
+        ibv_send_wr request{}, *failed = nullptr;
+        BOOST_REQUIRE_EQUAL(ibv_cmd_post_send(&pair, &request, &failed), ENOMEM);
         BOOST_REQUIRE(commands == 1 && own.pinned() == MiB);
     });
 }

@@ -9,11 +9,13 @@ namespace pindown::mlx5 {
 namespace {
 
 // Success with an empty answer is right for these: the model has nothing to start or stop, needs
-// none of the guest's pages, has fixed capabilities, and no subnet manager to tell anything.
+// none of the guest's pages, has fixed capabilities, no bond, and no subnet manager to tell
+// anything.
 constexpr u32 ignored[] = {
     MLX5_CMD_OP_ENABLE_HCA,   MLX5_CMD_OP_DISABLE_HCA, MLX5_CMD_OP_INIT_HCA,
     MLX5_CMD_OP_TEARDOWN_HCA, MLX5_CMD_OP_QUERY_PAGES, MLX5_CMD_OP_SET_ISSI,
     MLX5_CMD_OP_SET_HCA_CAP,  MLX5_CMD_OP_MAD_IFC,     MLX5_CMD_OP_MODIFY_HCA_VPORT_CONTEXT,
+    MLX5_CMD_OP_MANAGE_PAGES, MLX5_CMD_OP_QUERY_LAG,
 };
 
 // A message has 16 bytes in its slot, and the rest in a chain of mailboxes.
