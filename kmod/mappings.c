@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Which mappings can be watched and cached. */
-#include <linux/hugetlb_inline.h>
+#include <linux/hugetlb.h>
 #include <linux/magic.h>
 
 #include "compat.h"

@@ -10,6 +10,8 @@
  * therefore held until the end. That would defeat a collapse or a move, so they
  * are noted only if something else pins them anyway.
  */
+#include <linux/pagemap.h>
+
 #include "compat.h"
 #include "watcher.h"
 
