@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Every difference between kernels. Kbuild sets the HAVE_ macros. */
+/* Every difference between kernels. The KERNEL_HAS_ macros come from probes.c. */
 #ifndef PINDOWN_COMPAT_H
 #define PINDOWN_COMPAT_H
 
@@ -11,6 +11,8 @@
 #include <linux/shrinker.h>
 #include <linux/slab.h>
 #include <rdma/ib_verbs.h>
+
+#include "probed.h"
 
 /* Names the current task's rdma cgroup, or is NULL for the root. */
 static inline const void *pindown_rdma_cgroup(void)
@@ -55,20 +57,20 @@ void ib_rdmacg_uncharge(struct ib_rdmacg_object *object,
 #define ib_rdmacg_uncharge(...)
 #endif
 
-#ifndef HAVE_DEVICE_MR_ACCESS
+#ifndef KERNEL_HAS_DEVICE_MR_ACCESS
 #define ib_check_mr_access(device, flags) ((void)(device), ib_check_mr_access(flags))
 #endif
 
 static inline bool pindown_is_ionic(const struct ib_device *device)
 {
-#ifdef HAVE_IONIC
+#ifdef KERNEL_HAS_IONIC
 	return device->ops.driver_id == RDMA_DRIVER_IONIC;
 #else
 	return false;
 #endif
 }
 
-#ifndef HAVE_SYSTEM_DFL_WQ
+#ifndef KERNEL_HAS_SYSTEM_DFL_WQ
 #define system_dfl_wq system_unbound_wq
 #endif
 
@@ -81,27 +83,27 @@ static inline bool pindown_is_ionic(const struct ib_device *device)
  * next write. Before Linux 5.19 the pin counts as a second user, so the write
  * goes to a copy.
  */
-#ifdef HAVE_ANON_EXCLUSIVE
+#ifdef KERNEL_HAS_ANON_EXCLUSIVE
 #define PINS_SURVIVE_WRITE_PROTECTION true
 #else
 #define PINS_SURVIVE_WRITE_PROTECTION false
 #endif
 
 /* Linux 5.10 marks a charged page in its map count, so such a page cannot be mapped. */
-#ifdef HAVE_KMEMCG_PAGE_TYPE
+#ifdef PG_kmemcg
 #define GFP_MAPPABLE GFP_KERNEL
 #else
 #define GFP_MAPPABLE GFP_KERNEL_ACCOUNT
 #endif
 
-#ifdef HAVE_EXEC_STATE
+#ifdef KERNEL_HAS_EXEC_STATE
 #include <linux/sched/exec_state.h>
 #endif
 
 /* @mm is the task's, or was until it began to exit. The caller holds the task's lock. */
 static inline bool pindown_dumpable(struct task_struct *task, struct mm_struct *mm)
 {
-#ifdef HAVE_EXEC_STATE
+#ifdef KERNEL_HAS_EXEC_STATE
 	return READ_ONCE(rcu_dereference(task->exec_state)->dumpable) ==
 	       TASK_DUMPABLE_OWNER;
 #else
@@ -109,15 +111,15 @@ static inline bool pindown_dumpable(struct task_struct *task, struct mm_struct *
 #endif
 }
 
-#ifdef HAVE_FOLIO_MAYBE_DMA_PINNED
+#ifdef KERNEL_HAS_FOLIO_MAYBE_DMA_PINNED
 #define page_maybe_dma_pinned(page) folio_maybe_dma_pinned(page_folio(page))
 #endif
 
-#ifndef HAVE_VMA_LOOKUP
+#ifndef KERNEL_HAS_VMA_LOOKUP
 #define vma_lookup(mm, address) find_vma_intersection(mm, address, (address) + 1)
 #endif
 
-#ifndef HAVE_VM_FLAGS_MOD
+#ifndef KERNEL_HAS_VM_FLAGS_MOD
 static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set,
 				vm_flags_t clear)
 {
@@ -125,12 +127,12 @@ static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set,
 }
 #endif
 
-#ifndef HAVE_LIST_LRU_ADD_OBJ
+#ifndef KERNEL_HAS_LIST_LRU_ADD_OBJ
 #define list_lru_add_obj list_lru_add
 #define list_lru_del_obj list_lru_del
 #endif
 
-#ifdef HAVE_LIST_LRU_WALK_LOCK
+#ifdef KERNEL_HAS_LIST_LRU_WALK_LOCK
 #define PINDOWN_LRU_WALKER(name) \
 	enum lru_status name(struct list_head *item, struct list_lru_one *list, \
 			     spinlock_t *lock, void *arg)
@@ -148,7 +150,7 @@ static inline void *pindown_alloc_for_lru(struct kmem_cache *slab,
 					  struct list_lru *lru, int nid)
 {
 	gfp_t on_node = GFP_KERNEL | __GFP_ZERO | __GFP_THISNODE | __GFP_NOWARN;
-#ifdef HAVE_KMEM_CACHE_ALLOC_LRU
+#ifdef KERNEL_HAS_KMEM_CACHE_ALLOC_LRU
 	struct mem_cgroup *memcg = get_mem_cgroup_from_mm(current->mm);
 	struct mem_cgroup *saved = set_active_memcg(memcg);
 	void *object;
@@ -173,7 +175,7 @@ static inline void *pindown_alloc_for_lru(struct kmem_cache *slab,
 /* A shrinker with the callbacks, flags and tuning of @model, or NULL. */
 static inline struct shrinker *pindown_shrinker_new(struct shrinker *model)
 {
-#ifdef HAVE_SHRINKER_ALLOC
+#ifdef KERNEL_HAS_SHRINKER_ALLOC
 	struct shrinker *shrinker = shrinker_alloc(model->flags, "pindown");
 
 	if (shrinker) {
@@ -184,14 +186,14 @@ static inline struct shrinker *pindown_shrinker_new(struct shrinker *model)
 		shrinker_register(shrinker);
 	}
 	return shrinker;
-#elif defined(HAVE_NAMELESS_SHRINKER)
+#elif defined(KERNEL_HAS_NAMELESS_SHRINKER)
 	return register_shrinker(model) ? NULL : model;
 #else
 	return register_shrinker(model, "pindown") ? NULL : model;
 #endif
 }
 
-#ifndef HAVE_SHRINKER_ALLOC
+#ifndef KERNEL_HAS_SHRINKER_ALLOC
 #define shrinker_free unregister_shrinker
 #endif
 

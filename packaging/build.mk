@@ -43,7 +43,7 @@ install: installables
 	sed -i 's|](docs/|](|g; s|](\.\./CONTRIBUTING|](CONTRIBUTING|g' "$(DESTDIR)$(DATADIR)/doc/pindown"/*.md
 	$(call put,docs/plots/*,$(DATADIR)/doc/pindown/plots)
 	packaging/install-man "$(DESTDIR)$(DATADIR)/man" docs/man/*
-	$(call put,$(wildcard kmod/Kbuild kmod/*.[ch]),$(PREFIX)/src/pindown-$(VERSION)/kmod)
+	$(call put,$(wildcard kmod/Kbuild kmod/probe.sh kmod/*.[ch]),$(PREFIX)/src/pindown-$(VERSION)/kmod)
 	$(call put,uapi/linux/pindown.h,$(PREFIX)/src/pindown-$(VERSION)/uapi/linux)
 	$(call fill_in,dkms.conf,$(PREFIX)/src/pindown-$(VERSION))
 comma := ,
