@@ -46,6 +46,8 @@ install: installables
 	$(call put,$(wildcard kmod/Kbuild kmod/probe.sh kmod/*.[ch]),$(PREFIX)/src/pindown-$(VERSION)/kmod)
 	$(call put,uapi/linux/pindown.h,$(PREFIX)/src/pindown-$(VERSION)/uapi/linux)
 	$(call fill_in,dkms.conf,$(PREFIX)/src/pindown-$(VERSION))
+	@# Debian 12's DKMS runs `make clean` here, and complains if it finds no Kbuild.
+	echo 'obj-m := kmod/' | install -m 644 /dev/stdin "$(DESTDIR)$(PREFIX)/src/pindown-$(VERSION)/Kbuild"
 comma := ,
 
 PACKAGES := $(abspath $(BUILD))/packages
