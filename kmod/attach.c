@@ -134,6 +134,7 @@ static void describe_device(struct pindown_identity *identity, struct ib_pd *pd)
 	struct ib_device *device = pd->device;
 
 	identity->device = device;
+	identity->driver = device->ops.driver_id;
 	strscpy(identity->device_name, device->name, sizeof(identity->device_name));
 	/* The other half of the adapter's keys is for what is not cached. */
 	identity->device_entries = device->attrs.max_mr > 0 ? device->attrs.max_mr / 2 : ULONG_MAX;

@@ -151,6 +151,7 @@ struct pindown_identity {
 	char job[sizeof_field(struct pindown_ioc_attach, job)];
 	const struct ib_device *device;	/* only compared */
 	char device_name[IB_DEVICE_NAME_MAX];
+	enum rdma_driver_id driver;
 	unsigned long device_entries;	/* the adapter's share of keys for caches */
 	u32 pd_number;
 	u32 pd_handle;
@@ -394,6 +395,7 @@ u32 pindown_flush(struct pindown_cache *cache, u64 min_length);
 
 /* readers.c */
 struct pindown_readers pindown_readers_of(const struct pindown_cache *cache);
+struct pindown_readers pindown_readers_of_current(void);
 bool pindown_may_read(const struct pindown_readers *readers, struct pid *pid,
 		      struct user_namespace *user_ns);
 
@@ -407,6 +409,7 @@ void pindown_fdinfo(struct pindown_cache *cache, struct seq_file *out);
 
 /* history.c */
 void pindown_history_add(struct pindown_cache *cache);
+int pindown_history_guard(struct pindown_ioc_guard *cmd);
 int pindown_history_query(struct pindown_ioc_query *cmd);
 void pindown_history_exit(void);
 

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The last counts of caches that have ended, for whoever logs a job after its
- * processes are gone. No cgroup pays for a record, since it would then outlive its
- * job. So their number is bounded, and one user's cannot push out all the others.
+ * The last counts of caches that have ended, and what guards have said, for whoever
+ * logs a job after its processes are gone. No cgroup pays for a record, since it would
+ * then outlive its job. So their number is bounded, and one user's cannot push out
+ * all the others.
  */
 #include <linux/user_namespace.h>
 
@@ -22,7 +23,8 @@ struct record {
 	struct list_head link;
 	struct list_head user_link;
 	struct user_history *user;
-	unsigned long ended;		/* jiffies */
+	struct xarray *by_id;
+	unsigned long renewed;		/* jiffies */
 	struct pid *pid;
 	struct user_namespace *user_ns;
 	struct pindown_readers readers;
@@ -30,7 +32,8 @@ struct record {
 };
 
 static DEFINE_MUTEX(history_lock);
-static DEFINE_XARRAY(records_by_id);
+static DEFINE_XARRAY(caches);
+static DEFINE_XARRAY_ALLOC1(guards);
 static DEFINE_XARRAY(users);
 static LIST_HEAD(records);		/* oldest first */
 static unsigned int nr_records;
@@ -45,7 +48,7 @@ static void forget_user_if_empty(struct user_history *user)
 
 static void drop(struct record *record)
 {
-	xa_erase(&records_by_id, record->counts.id);
+	xa_erase(record->by_id, record->counts.id);
 	list_del(&record->link);
 	list_del(&record->user_link);
 	nr_records--;
@@ -56,30 +59,39 @@ static void drop(struct record *record)
 	kfree(record);
 }
 
-/* Returns the jiffies until the next is due, or zero if none is left. */
-static unsigned long drop_older_than(unsigned long age)
+static bool is_running(const struct record *record)
 {
-	struct record *record, *next;
-	long left = 0;
+	return record->by_id == &guards && pid_has_task(record->pid, PIDTYPE_TGID);
+}
+
+static void renew(struct record *record)
+{
+	record->renewed = jiffies;
+	record->counts.running = is_running(record);
+	list_move_tail(&record->link, &records);
+	list_move_tail(&record->user_link, &record->user->records);
+}
+
+/* Nothing tells when a guard's process ends, so its time starts when that is first seen. */
+static void expire_work(struct work_struct *work)
+{
+	struct record *record;
+	long left;
 
 	mutex_lock(&history_lock);
-	list_for_each_entry_safe(record, next, &records, link) {
-		left = record->ended + age - jiffies;
-		if (left > 0)
+	while ((record = list_first_entry_or_null(&records, struct record, link))) {
+		left = record->renewed + KEPT_FOR - jiffies;
+		if (left > 0) {
+			queue_delayed_work(system_dfl_wq, to_delayed_work(work), left);
 			break;
-		drop(record);
+		}
+		if (record->counts.running)
+			renew(record);
+		else
+			drop(record);
 		cond_resched();
 	}
 	mutex_unlock(&history_lock);
-	return max(left, 0L);
-}
-
-static void expire_work(struct work_struct *work)
-{
-	unsigned long left = drop_older_than(KEPT_FOR);
-
-	if (left)
-		queue_delayed_work(system_dfl_wq, to_delayed_work(work), left);
 }
 
 static DECLARE_DELAYED_WORK(expiry, expire_work);
@@ -100,30 +112,57 @@ static struct user_history *find_or_add_user(kuid_t uid)
 	return user;
 }
 
-/* Not if the cache has a record already. */
-static bool add(struct record *record, const struct pindown_identity *identity)
+/* Drop the oldest record that is not of a running process, if one is among the first few. */
+static bool make_room(struct user_history *user)
 {
-	struct user_history *user = find_or_add_user(identity->uid);
+	struct record *oldest;
+	int tries;
 
+	for (tries = 0; tries < PINDOWN_BATCH; tries++) {
+		oldest = user ? list_first_entry(&user->records, struct record, user_link) :
+				list_first_entry(&records, struct record, link);
+		if (!is_running(oldest)) {
+			drop(oldest);
+			return true;
+		}
+		renew(oldest);
+	}
+	return false;
+}
+
+/* A cache brings its id, and gets no second record. A guard is given one. */
+static int add(struct record *record, kuid_t uid, struct pid *pid, struct user_namespace *user_ns)
+{
+	struct user_history *user = xa_load(&users, __kuid_val(uid));
+	static u32 next_id;
+	int err;
+
+	if (user && user->nr_records == MAX_FOR_A_USER && !make_room(user))
+		return -ENOSPC;
+	if (nr_records == MAX_RECORDS && !make_room(NULL))
+		return -ENOSPC;
+	user = find_or_add_user(uid);
 	if (!user)
-		return false;
-	if (xa_insert(&records_by_id, record->counts.id, record, GFP_KERNEL)) {
+		return -ENOMEM;
+	if (record->by_id == &guards)
+		err = xa_alloc_cyclic(&guards, &record->counts.id, record, xa_limit_31b, &next_id,
+				      GFP_KERNEL);
+	else
+		err = xa_insert(&caches, record->counts.id, record, GFP_KERNEL);
+	if (err < 0) {
 		forget_user_if_empty(user);
-		return false;
+		return err;
 	}
 	record->user = user;
-	record->ended = jiffies;
-	record->pid = get_pid(identity->pid);
-	record->user_ns = get_user_ns(identity->user_ns);
+	record->renewed = jiffies;
+	record->pid = get_pid(pid);
+	record->user_ns = get_user_ns(user_ns);
 	list_add_tail(&record->link, &records);
 	list_add_tail(&record->user_link, &user->records);
 	nr_records++;
-	if (++user->nr_records > MAX_FOR_A_USER)
-		drop(list_first_entry(&user->records, struct record, user_link));
-	if (nr_records > MAX_RECORDS)
-		drop(list_first_entry(&records, struct record, link));
+	user->nr_records++;
 	queue_delayed_work(system_dfl_wq, &expiry, KEPT_FOR);
-	return true;
+	return 0;
 }
 
 /**
@@ -138,23 +177,71 @@ void pindown_history_add(struct pindown_cache *cache)
 
 	if (!record)
 		return;
+	record->by_id = &caches;
 	record->readers = pindown_readers_of(cache);
 	pindown_query(cache, &record->counts);
 
 	mutex_lock(&history_lock);
-	if (!add(record, &cache->identity))
+	if (add(record, cache->identity.uid, cache->identity.pid, cache->identity.user_ns))
 		kfree(record);
 	mutex_unlock(&history_lock);
 }
 
+static struct record *add_guard(const char *job)
+{
+	struct record *record = kzalloc(sizeof(*record), GFP_KERNEL);
+	int err;
+
+	if (!record)
+		return ERR_PTR(-ENOMEM);
+	record->by_id = &guards;
+	record->counts.running = 1;
+	get_task_comm(record->counts.comm, current->group_leader);
+	strscpy(record->counts.job, job, sizeof(record->counts.job));
+	err = add(record, current_euid(), task_tgid(current), current_user_ns());
+	if (!err)
+		return record;
+	kfree(record);
+	return ERR_PTR(err);
+}
+
 /**
- * pindown_history_query() - PINDOWN_IOC_QUERY with PINDOWN_QUERY_ENDED
+ * pindown_history_guard() - PINDOWN_IOC_GUARD
+ * @cmd: the argument
+ *
+ * Context: May sleep.
+ */
+int pindown_history_guard(struct pindown_ioc_guard *cmd)
+{
+	struct record *record;
+
+	if (cmd->reserved || cmd->guard < PINDOWN_GUARD_WATCHED ||
+	    cmd->guard > PINDOWN_UNGUARDED_FAILED || !memchr(cmd->job, 0, sizeof(cmd->job)))
+		return -EINVAL;
+	if (mutex_lock_killable(&history_lock))
+		return -EINTR;
+	record = xa_load(&guards, cmd->id);
+	if (!record || record->pid != task_tgid(current))
+		record = add_guard(cmd->job);
+	if (!IS_ERR(record)) {
+		record->readers = pindown_readers_of_current();
+		record->counts.guard = max(record->counts.guard, cmd->guard);
+		record->counts.stale_keys = max(record->counts.stale_keys, cmd->stale_keys);
+		cmd->id = record->counts.id;
+	}
+	mutex_unlock(&history_lock);
+	return PTR_ERR_OR_ZERO(record);
+}
+
+/**
+ * pindown_history_query() - PINDOWN_IOC_QUERY with PINDOWN_QUERY_ENDED or PINDOWN_QUERY_GUARDS
  * @cmd: the argument
  *
  * Context: May sleep.
  */
 int pindown_history_query(struct pindown_ioc_query *cmd)
 {
+	struct xarray *by_id = cmd->flags & PINDOWN_QUERY_GUARDS ? &guards : &caches;
 	bool next = cmd->flags & PINDOWN_QUERY_NEXT;
 	unsigned long first = (unsigned long)cmd->id + next, id;
 	u32 size = cmd->size, flags = cmd->flags;
@@ -163,13 +250,14 @@ int pindown_history_query(struct pindown_ioc_query *cmd)
 
 	if (mutex_lock_killable(&history_lock))
 		return -EINTR;
-	xa_for_each_range(&records_by_id, id, record, first, next ? ULONG_MAX : first) {
+	xa_for_each_range(by_id, id, record, first, next ? ULONG_MAX : first) {
 		cond_resched();
 		if (!pindown_may_read(&record->readers, record->pid, record->user_ns))
 			continue;
 		*cmd = record->counts;
 		cmd->size = size;
 		cmd->flags = flags;
+		cmd->running = is_running(record);
 		cmd->pid = pid_vnr(record->pid);
 		cmd->uid = from_kuid_munged(current_user_ns(), record->user->uid);
 		err = 0;
@@ -186,6 +274,9 @@ int pindown_history_query(struct pindown_ioc_query *cmd)
  */
 void pindown_history_exit(void)
 {
+	struct record *record, *next;
+
 	cancel_delayed_work_sync(&expiry);
-	drop_older_than(0);
+	list_for_each_entry_safe(record, next, &records, link)
+		drop(record);
 }

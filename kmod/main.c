@@ -34,6 +34,7 @@ union argument {
 	struct pindown_ioc_unwatch unwatch;
 	struct pindown_ioc_recheck recheck;
 	struct pindown_ioc_next_change next_change;
+	struct pindown_ioc_replaced replaced;
 	struct pindown_ioc_wait wait;
 	struct pindown_ioc_bequeath bequeath;
 	struct pindown_ioc_check check;
@@ -41,6 +42,7 @@ union argument {
 	struct pindown_ioc_vacate vacate;
 	struct pindown_ioc_disown disown;
 	struct pindown_ioc_device device;
+	struct pindown_ioc_guard guard;
 };
 
 /* An ioctl in progress. What it has found and locked is let go when it ends. */
@@ -118,6 +120,8 @@ static int do_attach(struct call *call)
 		cache = pindown_attach(&call->arg.attach);
 	if (!IS_ERR(cache)) {
 		call->arg.attach.id = cache->id;
+		call->arg.attach.driver = cache->identity.driver;
+		call->arg.attach.in_rdma_cgroup = !!cache->identity.rdma_cgroup;
 		/* Pairs with cache_of(). */
 		smp_store_release(&descriptor->cache, cache);
 	}
@@ -194,9 +198,9 @@ static int do_query(struct call *call)
 	struct pindown_ioc_query *cmd = &call->arg.query;
 	int err;
 
-	if (cmd->flags & ~(PINDOWN_QUERY_NEXT | PINDOWN_QUERY_ENDED))
+	if (cmd->flags & ~(PINDOWN_QUERY_NEXT | PINDOWN_QUERY_ENDED | PINDOWN_QUERY_GUARDS))
 		return -EINVAL;
-	if (cmd->flags & PINDOWN_QUERY_ENDED)
+	if (cmd->flags & (PINDOWN_QUERY_ENDED | PINDOWN_QUERY_GUARDS))
 		return pindown_history_query(cmd);
 	err = find_visible(call, cmd->id, cmd->flags & PINDOWN_QUERY_NEXT);
 	if (!err)
@@ -247,12 +251,17 @@ static int do_unwatch(struct call *call)
 
 static int do_recheck(struct call *call)
 {
-	return find_monitor(call) ?: pindown_watch_recheck(call->monitor, call->arg.recheck.handle);
+	return find_monitor(call) ?: pindown_watch_recheck(call->monitor, &call->arg.recheck);
 }
 
 static int do_next_change(struct call *call)
 {
 	return find_monitor(call) ?: pindown_next_change(call->monitor, &call->arg.next_change);
+}
+
+static int do_replaced(struct call *call)
+{
+	return find_monitor(call) ?: pindown_watch_replaced(call->monitor, &call->arg.replaced);
 }
 
 static int do_wait(struct call *call)
@@ -301,6 +310,11 @@ static int do_device(struct call *call)
 	return pindown_check_device_name(&call->arg.device);
 }
 
+static int do_guard(struct call *call)
+{
+	return pindown_history_guard(&call->arg.guard);
+}
+
 /* @least is the size with which the struct was released, and stays when it grows. */
 #define IOCTL(NAME, name, least, replies)				\
 	[_IOC_NR(PINDOWN_IOC_##NAME)] = {				\
@@ -337,6 +351,8 @@ static const struct operation {
 	IOCTL(DISOWN, disown, 32, true),
 	IOCTL(BEQUEATH, bequeath, 8, false),
 	IOCTL(DEVICE, device, 72, false),
+	IOCTL(REPLACED, replaced, 40, true),
+	IOCTL(GUARD, guard, 88, true),
 };
 
 /* The reply could not be written, so nobody else would let go of what it names. */

@@ -28,15 +28,17 @@ static bool cacheable(struct vm_area_struct *vma, unsigned int how)
 	       inode->i_sb->s_magic == TMPFS_MAGIC;
 }
 
-static bool only_pinning_can_tell(struct vm_area_struct *vma)
+static bool only_pinning_can_tell(struct vm_area_struct *vma, unsigned int how)
 {
 	bool shared = vma->vm_flags & VM_MAYSHARE, huge = is_vm_hugetlb_page(vma);
 
-	/* userfaultfd protects single pages. */
-	if (vma->vm_flags & (VM_UFFD_WP | VM_UFFD_RWP))
-		return true;
 	/* mprotect() drops a shared page table, and reports no loss of pages. */
 	if (shared && huge && vma->vm_end - vma->vm_start >= PUD_SIZE)
+		return true;
+	if (how & PINDOWN_CHECK_ANY_RIGHTS)
+		return false;
+	/* userfaultfd protects single pages. */
+	if (vma->vm_flags & (VM_UFFD_WP | VM_UFFD_RWP))
 		return true;
 	/* Some kernels always pin for writing, which these mappings may have allowed before. */
 	return (vma->vm_flags & (VM_MAYWRITE | VM_WRITE)) == VM_MAYWRITE && (shared || huge);
@@ -61,11 +63,11 @@ int pindown_check_mappings(unsigned long start, unsigned long end, unsigned int 
 
 	for (; start < end; start = vma->vm_end) {
 		vma = vma_lookup(current->mm, start);
-		if (!vma || !(vma->vm_flags & needed))
+		if (!vma || !((vma->vm_flags & needed) || (how & PINDOWN_CHECK_ANY_RIGHTS)))
 			return -EFAULT;
 		if (!cacheable(vma, how))
 			return -EOPNOTSUPP;
-		if ((how & PINDOWN_CHECK_FINAL) && only_pinning_can_tell(vma))
+		if ((how & PINDOWN_CHECK_FINAL) && only_pinning_can_tell(vma, how))
 			return -EFAULT;
 	}
 	return 0;

@@ -5,6 +5,8 @@
  *
  * As in that function, no page table is freed while interrupts are off.
  */
+#include <linux/pagemap.h>
+
 #include "compat.h"
 #include "watcher.h"
 
@@ -105,4 +107,50 @@ bool pindown_same_pages(unsigned long address, unsigned int count, const pte_t *
 out:
 	local_irq_restore(flags);
 	return i == count;
+}
+
+/**
+ * pindown_page_at() - what the current task has mapped at an address
+ * @address: any
+ *
+ * The page is not held, so the answer is only a good guess.
+ *
+ * Context: Any.
+ */
+enum pindown_page pindown_page_at(unsigned long address)
+{
+	pte_t pte;
+
+	if (!pindown_copy_ptes(address, 1, &pte) || !pfn_valid(pte_pfn(pte)))
+		return PINDOWN_PAGE_ABSENT;
+	return page_maybe_dma_pinned(pte_page(pte)) ? PINDOWN_PAGE_PINNED : PINDOWN_PAGE_UNPINNED;
+}
+
+/**
+ * pindown_has_pinned_page() - whether the current task would find a pinned page at an address
+ * @address: any
+ *
+ * Shared memory keeps a page that was discarded, and gives it back at the next fault.
+ *
+ * Context: May sleep. Takes the mmap lock.
+ */
+bool pindown_has_pinned_page(unsigned long address)
+{
+	enum pindown_page mapped = pindown_page_at(address);
+	struct vm_area_struct *vma;
+	struct page *page = NULL;
+	bool pinned;
+
+	if (mapped != PINDOWN_PAGE_ABSENT || mmap_read_lock_killable(current->mm))
+		return mapped == PINDOWN_PAGE_PINNED;
+	vma = vma_lookup(current->mm, address);
+	if (vma && vma->vm_file && (vma->vm_flags & VM_MAYSHARE))
+		page = find_get_page(vma->vm_file->f_mapping,
+				     vma->vm_pgoff + PHYS_PFN(address - vma->vm_start));
+	mmap_read_unlock(current->mm);
+	if (!page)
+		return false;
+	pinned = page_maybe_dma_pinned(page);
+	put_page(page);
+	return pinned;
 }

@@ -8,8 +8,8 @@
 #include "cache.h"
 
 /* The caller holds the task's lock. */
-static struct pindown_readers readers_of_task(const struct pindown_cache *cache,
-					      struct task_struct *task)
+static struct pindown_readers readers_of_task(struct task_struct *task, struct mm_struct *mm,
+					      struct user_namespace *user_ns)
 {
 	const struct cred *its = __task_cred(task);
 	struct pindown_readers readers = { its->uid, its->gid, its->cap_permitted };
@@ -18,8 +18,7 @@ static struct pindown_readers readers_of_task(const struct pindown_cache *cache,
 	smp_rmb();
 	readers.any = uid_eq(its->uid, its->euid) && uid_eq(its->uid, its->suid) &&
 		      gid_eq(its->gid, its->egid) && gid_eq(its->gid, its->sgid) &&
-		      its->user_ns == cache->identity.user_ns &&
-		      pindown_dumpable(task, cache->watcher->notifier.mm);
+		      its->user_ns == user_ns && pindown_dumpable(task, mm);
 	return readers;
 }
 
@@ -44,12 +43,28 @@ struct pindown_readers pindown_readers_of(const struct pindown_cache *cache)
 			found = thread->mm == cache->watcher->notifier.mm ||
 				(thread == current && !thread->mm);
 			if (found)
-				readers = readers_of_task(cache, thread);
+				readers = readers_of_task(thread, cache->watcher->notifier.mm,
+							  cache->identity.user_ns);
 			task_unlock(thread);
 			if (found)
 				break;
 		}
 	}
+	rcu_read_unlock();
+	return readers;
+}
+
+/**
+ * pindown_readers_of_current() - the same for the current process
+ */
+struct pindown_readers pindown_readers_of_current(void)
+{
+	struct pindown_readers readers;
+
+	rcu_read_lock();
+	task_lock(current);
+	readers = readers_of_task(current, current->mm, current_user_ns());
+	task_unlock(current);
 	rcu_read_unlock();
 	return readers;
 }

@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Watches: a span and a shared word, for callers that keep their own keys. */
+#include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
+#include <linux/unistd.h>
+#include <asm/syscall.h>
+
 #include "compat.h"
 #include "pages.h"
 #include "params.h"
@@ -16,6 +21,12 @@ struct pindown_watch {
 	u64 cookie;
 	u32 handle;
 	unsigned int check;		/* PINDOWN_CHECK_* */
+
+	/* For PINDOWN_WATCH_PINNING. */
+	const struct task_struct *pinner;	/* only compared */
+	bool changed_by_pinner;
+	bool was_pinned;		/* when it changed */
+	unsigned long changed_at;	/* an instruction of the process, or 0 */
 };
 
 #define to_watch(member) container_of(member, struct pindown_watch, span)
@@ -26,15 +37,56 @@ static void set_state(struct pindown_watch *watch, enum pindown_watch_state stat
 	smp_store_mb(*watch->state, state);
 }
 
-static void watch_lost(struct pindown_span *span, enum pindown_cause cause)
+/* uverbs takes its commands by these two calls. */
+static bool is_being_pinned(const struct pindown_watch *watch)
+{
+	long call;
+
+	if (watch->pinner != current)
+		return false;
+	call = syscall_get_nr(current, task_pt_regs(current));
+	return call == __NR_ioctl || call == __NR_write;
+}
+
+/* A stack also keeps ranges that it never pinned, as over TCP, and those cannot be stale. */
+static void note_change(struct pindown_watch *watch)
+{
+	struct mm_struct *mm = watch->monitor->watcher->notifier.mm;
+
+	watch->was_pinned = atomic64_read(&mm->pinned_vm);
+	if (current->mm != mm)
+		return;
+	watch->was_pinned &= pindown_page_at(watch->span.node.start) != PINDOWN_PAGE_UNPINNED;
+	watch->changed_at = instruction_pointer(task_pt_regs(current));
+}
+
+static void watch_suspicion_changed(struct pindown_span *span)
 {
 	struct pindown_watch *watch = to_watch(span);
 
-	pindown_span_unwatch(watch->monitor->watcher, span);
+	set_state(watch, pindown_span_suspect(span) || watch->changed_by_pinner ?
+			 PINDOWN_WATCH_SUSPECT : PINDOWN_WATCH_UNCHANGED);
+}
+
+static void watch_lost(struct pindown_span *span, enum pindown_cause cause)
+{
+	struct pindown_watch *watch = to_watch(span);
+	struct pindown_monitor *monitor = watch->monitor;
+
+	if (watch->pinner)
+		note_change(watch);
+	if (cause == PINDOWN_CAUSE_CHANGE && span->watched && is_being_pinned(watch)) {
+		span->muted = false;
+		watch->changed_by_pinner = true;
+		watch_suspicion_changed(span);
+		return;
+	}
+	pindown_span_unwatch(monitor->watcher, span);
 	set_state(watch, PINDOWN_WATCH_CHANGED);
-	if (list_empty(&watch->monitor->changes))
-		queue_work(system_dfl_wq, &watch->monitor->wake_work);
-	list_add_tail(&watch->change_link, &watch->monitor->changes);
+	/* A poller joins the queue before it takes the lock to look at the list. */
+	if (list_empty(&monitor->changes) && waitqueue_active(&monitor->wait))
+		queue_work(system_dfl_wq, &monitor->wake_work);
+	list_add_tail(&watch->change_link, &monitor->changes);
 }
 
 /* User space decides how many wait, so they are not woken under the watcher's lock. */
@@ -43,12 +95,6 @@ static void wake_pollers(struct work_struct *work)
 	struct pindown_monitor *monitor = container_of(work, struct pindown_monitor, wake_work);
 
 	wake_up_interruptible_poll(&monitor->wait, EPOLLIN | EPOLLRDNORM);
-}
-
-static void watch_suspicion_changed(struct pindown_span *span)
-{
-	set_state(to_watch(span), pindown_span_suspect(span) ? PINDOWN_WATCH_SUSPECT :
-							       PINDOWN_WATCH_UNCHANGED);
 }
 
 static const struct pindown_span_ops watch_ops = {
@@ -88,7 +134,7 @@ static int check_and_start(struct pindown_watch *watch)
 	if (mmap_read_lock_killable(current->mm))
 		return -EINTR;
 	err = pindown_check_mappings(watch->span.node.start, watch->span.node.last + 1,
-				     watch->check) ?: start_watch(watch);
+				     watch->check & ~PINDOWN_CHECK_ANY_RIGHTS) ?: start_watch(watch);
 	mmap_read_unlock(current->mm);
 	return err;
 }
@@ -106,7 +152,10 @@ int pindown_watch_add(struct pindown_monitor *monitor, struct pindown_ioc_watch 
 	u64 end;
 	int err;
 
-	if (cmd->reserved || !cmd->length || check_add_overflow(cmd->start, cmd->length, &end) ||
+	if (cmd->ends)
+		pindown_watch_remove(monitor, cmd->ends);
+	if (cmd->reserved || (cmd->flags & ~(PINDOWN_WATCH_ANY_RIGHTS | PINDOWN_WATCH_PINNING)) ||
+	    !cmd->length || check_add_overflow(cmd->start, cmd->length, &end) ||
 	    PAGE_ALIGN(end) < end)
 		return -EINVAL;
 
@@ -118,7 +167,9 @@ int pindown_watch_add(struct pindown_monitor *monitor, struct pindown_ioc_watch 
 	watch->monitor = monitor;
 	watch->cookie = cmd->cookie;
 	watch->check = PINDOWN_CHECK_HUGETLB |
-		       (ib_access_writable(cmd->access) ? PINDOWN_CHECK_WRITE : 0);
+		       (ib_access_writable(cmd->access) ? PINDOWN_CHECK_WRITE : 0) |
+		       (cmd->flags & PINDOWN_WATCH_ANY_RIGHTS ? PINDOWN_CHECK_ANY_RIGHTS : 0);
+	watch->pinner = cmd->flags & PINDOWN_WATCH_PINNING ? current : NULL;
 
 	err = xa_alloc(&monitor->watches, &watch->handle, NULL,
 		       XA_LIMIT(1, PINDOWN_MAX_WATCHES - 1), GFP_KERNEL_ACCOUNT);
@@ -176,38 +227,83 @@ static struct subject subject_of(const struct pindown_watch *watch)
 /**
  * pindown_watch_recheck() - PINDOWN_IOC_RECHECK
  * @monitor: of the current address space
- * @handle: as user space gave it
+ * @cmd: the argument
  *
  * Context: May sleep. Takes the mmap lock.
  */
-int pindown_watch_recheck(struct pindown_monitor *monitor, u32 handle)
+int pindown_watch_recheck(struct pindown_monitor *monitor, const struct pindown_ioc_recheck *cmd)
 {
 	struct pindown_watcher *watcher = monitor->watcher;
 	struct subject checked, now;
 	struct pindown_watch *watch;
 	int err;
 
+	if (cmd->flags & ~PINDOWN_RECHECK_PINNED)
+		return -EINVAL;
 	if (mmap_read_lock_killable(current->mm))
 		return -EINTR;
 	spin_lock(&watcher->lock);
-	checked = subject_of(xa_load(&monitor->watches, handle));
+	checked = subject_of(xa_load(&monitor->watches, cmd->handle));
 	spin_unlock(&watcher->lock);
 
 	err = pindown_check_mappings(checked.start, checked.end,
 				     checked.check | PINDOWN_CHECK_FINAL);
 
 	spin_lock(&watcher->lock);
-	watch = xa_load(&monitor->watches, handle);
+	watch = xa_load(&monitor->watches, cmd->handle);
 	now = subject_of(watch);
+	if (watch && cmd->flags & PINDOWN_RECHECK_PINNED)
+		watch->changed_by_pinner = false;
 	if (!watch || memcmp(&checked, &now, sizeof(now)))
 		err = -ENOENT;
-	else if (!watch->span.watched || !list_empty(&watch->span.split_link))
+	else if (!watch->span.watched || !list_empty(&watch->span.split_link) ||
+		 watch->changed_by_pinner)
 		err = -ESTALE;
 	else if (!err)
 		pindown_span_confirm(&watch->span);
 	spin_unlock(&watcher->lock);
 	mmap_read_unlock(current->mm);
 	return err;
+}
+
+/**
+ * pindown_watch_replaced() - PINDOWN_IOC_REPLACED
+ * @monitor: of the current address space
+ * @cmd: the argument
+ *
+ * Context: May sleep. Takes the mmap lock.
+ */
+int pindown_watch_replaced(struct pindown_monitor *monitor, struct pindown_ioc_replaced *cmd)
+{
+	struct pindown_watch *watch;
+	struct subject subject = {};
+	unsigned long page, end;
+
+	spin_lock(&monitor->watcher->lock);
+	watch = xa_load(&monitor->watches, cmd->handle);
+	if (watch && watch->was_pinned)
+		subject = subject_of(watch);
+	cmd->caller = watch ? watch->changed_at : 0;
+	spin_unlock(&monitor->watcher->lock);
+	if (!watch)
+		return -ENOENT;
+
+	page = max_t(u64, subject.start, cmd->start & PAGE_MASK);
+	end = min_t(u64, subject.end, cmd->start + cmd->length);
+	cmd->length = 0;
+	cmd->replaced = 0;
+	for (; page < end; page += PAGE_SIZE) {
+		if (fatal_signal_pending(current))
+			return -EINTR;
+		cond_resched();
+		if (pindown_has_pinned_page(page))
+			continue;
+		if (!cmd->replaced)
+			cmd->start = page;
+		cmd->replaced += PAGE_SIZE;
+		cmd->length = page + PAGE_SIZE - cmd->start;
+	}
+	return 0;
 }
 
 /**

@@ -25,7 +25,8 @@ __poll_t pindown_monitor_poll(struct pindown_monitor *monitor, struct file *file
 			      poll_table *table);
 int pindown_watch_add(struct pindown_monitor *monitor, struct pindown_ioc_watch *cmd);
 int pindown_watch_remove(struct pindown_monitor *monitor, u32 handle);
-int pindown_watch_recheck(struct pindown_monitor *monitor, u32 handle);
+int pindown_watch_recheck(struct pindown_monitor *monitor, const struct pindown_ioc_recheck *cmd);
+int pindown_watch_replaced(struct pindown_monitor *monitor, struct pindown_ioc_replaced *cmd);
 int pindown_next_change(struct pindown_monitor *monitor,
 			struct pindown_ioc_next_change *cmd);
 

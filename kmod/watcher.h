@@ -104,9 +104,13 @@ static inline bool pindown_span_suspect(const struct pindown_span *span)
 #define PINDOWN_CHECK_WRITE	BIT(0)	/* the memory must be writable */
 #define PINDOWN_CHECK_HUGETLB	BIT(1)	/* hugetlb memory will do */
 #define PINDOWN_CHECK_FINAL	BIT(2)	/* no pinning follows to confirm the answer */
+#define PINDOWN_CHECK_ANY_RIGHTS BIT(3)	/* only the pages matter, and not their rights */
 int pindown_check_mappings(unsigned long start, unsigned long end, unsigned int how);
 
 /* page_table.c */
+enum pindown_page { PINDOWN_PAGE_ABSENT, PINDOWN_PAGE_UNPINNED, PINDOWN_PAGE_PINNED };
+enum pindown_page pindown_page_at(unsigned long address);
+bool pindown_has_pinned_page(unsigned long address);
 bool pindown_copy_ptes(unsigned long address, unsigned int count, pte_t *ptes);
 bool pindown_same_pages(unsigned long address, unsigned int count, const pte_t *ptes);
 

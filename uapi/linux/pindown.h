@@ -177,6 +177,8 @@ struct pindown_notes {
  * @pd_number: ignored
  * @id: output, the cache's id on this node
  * @job: a label for QUERY to repeat: any bytes, ending in a NUL
+ * @driver: output, the device's enum rdma_driver_id
+ * @in_rdma_cgroup: output, whether an rdma.max may bind the caller
  *
  * The PD cannot be freed until the cache is detached or closed.
  *
@@ -201,6 +203,8 @@ struct pindown_ioc_attach {
 	__u32 pd_number;
 	__u32 id;
 	char job[64];
+	__u32 driver;
+	__u32 in_rdma_cgroup;
 };
 
 #define PINDOWN_IOC_ATTACH PINDOWN_IOC(0)
@@ -501,6 +505,12 @@ struct pindown_misses {
  * they were then. The last 4,096 of a user are kept, and 16,384 in all.
  */
 #define PINDOWN_QUERY_ENDED	(1U << 1)
+/*
+ * Look among the processes that have called GUARD, and are running or ended in the
+ * last ten minutes. They have ids of their own, and share the bounds of ENDED. Only
+ * the pid, uid, comm and job are filled in, and the fields from guard on.
+ */
+#define PINDOWN_QUERY_GUARDS	(1U << 2)
 
 /**
  * struct pindown_ioc_query - describe a cache
@@ -523,7 +533,10 @@ struct pindown_misses {
  * @misses: more on those that were misses
  * @passed_on: from struct pindown_notes, so the process can falsify it
  * @passed_on_by_policy: likewise
- * @job: from ATTACH
+ * @job: from ATTACH or GUARD
+ * @guard: the worst enum pindown_guard that the process has given
+ * @running: 1 if that process has not ended
+ * @stale_keys: as it last gave them
  */
 struct pindown_ioc_query {
 	__u32 size;
@@ -546,6 +559,9 @@ struct pindown_ioc_query {
 	__aligned_u64 passed_on;
 	__aligned_u64 passed_on_by_policy;
 	char job[64];
+	__u32 guard;
+	__u32 running;
+	__aligned_u64 stale_keys;
 };
 
 #define PINDOWN_IOC_QUERY PINDOWN_IOC(9)
@@ -667,6 +683,14 @@ struct pindown_ioc_monitor {
 
 #define PINDOWN_IOC_MONITOR PINDOWN_IOC(12)
 
+/* RECHECK passes whatever the rights have become, for a cache that never looked at them. */
+#define PINDOWN_WATCH_ANY_RIGHTS	(1U << 0)
+/*
+ * This thread registers the range next. Pinning may copy or migrate a page first, and
+ * that leaves the watch only SUSPECT: see PINDOWN_RECHECK_PINNED.
+ */
+#define PINDOWN_WATCH_PINNING		(1U << 1)
+
 /**
  * struct pindown_ioc_watch - watch the pages of a range
  * @size: sizeof(struct pindown_ioc_watch)
@@ -676,6 +700,8 @@ struct pindown_ioc_monitor {
  * @cookie: given back by NEXT_CHANGE
  * @handle: output, the index of its state
  * @reserved: zero
+ * @flags: PINDOWN_WATCH_ANY_RIGHTS and PINDOWN_WATCH_PINNING
+ * @ends: a handle to UNWATCH first, whatever comes of the rest; or 0
  *
  * If the pages are changing just now, the watch starts out CHANGED.
  *
@@ -693,6 +719,8 @@ struct pindown_ioc_watch {
 	__aligned_u64 cookie;
 	__u32 handle;
 	__u32 reserved;
+	__u32 flags;
+	__u32 ends;
 };
 
 #define PINDOWN_IOC_WATCH PINDOWN_IOC(13)
@@ -711,10 +739,14 @@ struct pindown_ioc_unwatch {
 
 #define PINDOWN_IOC_UNWATCH PINDOWN_IOC(14)
 
+/* The registration of PINDOWN_WATCH_PINNING has just returned, so its changes do not count. */
+#define PINDOWN_RECHECK_PINNED	(1U << 0)
+
 /**
  * struct pindown_ioc_recheck - make a SUSPECT watch UNCHANGED, if it is
  * @size: sizeof(struct pindown_ioc_recheck)
  * @handle: from WATCH
+ * @flags: PINDOWN_RECHECK_*
  *
  * mprotect(), fork() and NUMA balancing leave the pages, but may take rights away.
  *
@@ -726,6 +758,7 @@ struct pindown_ioc_unwatch {
 struct pindown_ioc_recheck {
 	__u32 size;
 	__u32 handle;
+	__u32 flags;
 };
 
 #define PINDOWN_IOC_RECHECK PINDOWN_IOC(15)
@@ -745,6 +778,33 @@ struct pindown_ioc_next_change {
 };
 
 #define PINDOWN_IOC_NEXT_CHANGE PINDOWN_IOC(16)
+
+/**
+ * struct pindown_ioc_replaced - which pages of a CHANGED watch are really others now
+ * @size: sizeof(struct pindown_ioc_replaced)
+ * @handle: from WATCH, with PINDOWN_WATCH_PINNING
+ * @start: first byte to look at; on return, that of the first page that was replaced
+ * @length: bytes; on return, up to the end of the last such page
+ * @replaced: output, how many bytes lie in such pages
+ * @caller: output, the instruction at which the process made the first change, or 0
+ *
+ * Ask while the old pages are still registered: a page counts as replaced if it is
+ * not pinned, and none does if they never were. Another registration can hide one.
+ * So this is for counting and for unpinning early, and never for keeping a key.
+ *
+ *   ENOENT  no such watch
+ *   EINTR   a fatal signal
+ */
+struct pindown_ioc_replaced {
+	__u32 size;
+	__u32 handle;
+	__aligned_u64 start;
+	__aligned_u64 length;
+	__aligned_u64 replaced;
+	__aligned_u64 caller;
+};
+
+#define PINDOWN_IOC_REPLACED PINDOWN_IOC(24)
 
 /**
  * struct pindown_ioc_wait - sleep until there may be something to COLLECT
@@ -884,5 +944,37 @@ struct pindown_ioc_device {
 };
 
 #define PINDOWN_IOC_DEVICE PINDOWN_IOC(23)
+
+/* What has become of the caches of a process's stacks, from the best down. */
+enum pindown_guard {
+	PINDOWN_GUARD_WATCHED = 1,	/* each hit reads a watch */
+	PINDOWN_GUARD_CACHE_OFF,	/* safe too */
+	PINDOWN_UNGUARDED_STATIC,	/* the stack is linked into something else */
+	PINDOWN_UNGUARDED_HOOKS,	/* it can rely on its own hooks only */
+	PINDOWN_UNGUARDED_FAILED,	/* the guard could not get in front of it */
+};
+
+/**
+ * struct pindown_ioc_guard - say whether this process is guarded, for QUERY to repeat
+ * @size: sizeof(struct pindown_ioc_guard)
+ * @guard: enum pindown_guard
+ * @stale_keys: how many hits, so far, would have used pages that had been replaced
+ * @id: 0 at first; on return, the value for the next call
+ * @reserved: zero
+ * @job: as for ATTACH
+ *
+ *   EINVAL  @guard is not known, or @job has no NUL
+ *   ENOSPC  the records are all of running processes
+ */
+struct pindown_ioc_guard {
+	__u32 size;
+	__u32 guard;
+	__aligned_u64 stale_keys;
+	__u32 id;
+	__u32 reserved;
+	char job[64];
+};
+
+#define PINDOWN_IOC_GUARD PINDOWN_IOC(25)
 
 #endif
