@@ -289,7 +289,7 @@ int pindown_watch_replaced(struct pindown_monitor *monitor, struct pindown_ioc_r
 		return -ENOENT;
 
 	page = max_t(u64, subject.start, cmd->start & PAGE_MASK);
-	end = min_t(u64, subject.end, cmd->start + cmd->length);
+	end = min_t(u64, subject.end, cmd->start + min(cmd->length, U64_MAX - cmd->start));
 	cmd->length = 0;
 	cmd->replaced = 0;
 	for (; page < end; page += PAGE_SIZE) {

@@ -298,11 +298,13 @@ static void fuzz_query(struct fuzzer *f)
 {
 	struct pindown_ioc_query query = {
 		.flags = one_of(f, 0, PINDOWN_QUERY_NEXT, PINDOWN_QUERY_ENDED,
-				PINDOWN_QUERY_NEXT | PINDOWN_QUERY_ENDED),
+				PINDOWN_QUERY_NEXT | PINDOWN_QUERY_ENDED,
+				PINDOWN_QUERY_NEXT | PINDOWN_QUERY_GUARDS),
 		.id = some_id(f),
 	};
 
-	if (fuzz_ioctl(f, PINDOWN_IOC_QUERY, &query))
+	/* Guards have ids of their own. */
+	if (fuzz_ioctl(f, PINDOWN_IOC_QUERY, &query) && !(query.flags & PINDOWN_QUERY_GUARDS))
 		note_id(f, query.id);
 }
 
@@ -344,6 +346,8 @@ static void fuzz_watch(struct fuzzer *f)
 		.start = some_address(f),
 		.length = some_length(f),
 		.cookie = next_random(f),
+		.flags = below(f, 4),
+		.ends = one_of(f, 0, below(f, NR_HANDLES)),
 	};
 
 	if (fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_WATCH, &watch))
@@ -359,7 +363,7 @@ static void fuzz_unwatch(struct fuzzer *f)
 
 static void fuzz_recheck(struct fuzzer *f)
 {
-	struct pindown_ioc_recheck recheck = { .handle = below(f, NR_HANDLES) };
+	struct pindown_ioc_recheck recheck = { .handle = below(f, NR_HANDLES), .flags = below(f, 2) };
 
 	fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_RECHECK, &recheck);
 }
@@ -369,6 +373,28 @@ static void fuzz_next_change(struct fuzzer *f)
 	struct pindown_ioc_next_change change = {};
 
 	fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_NEXT_CHANGE, &change);
+}
+
+static void fuzz_replaced(struct fuzzer *f)
+{
+	struct pindown_ioc_replaced replaced = {
+		.handle = below(f, NR_HANDLES),
+		.start = some_address(f),
+		.length = some_length(f),
+	};
+
+	fuzz_ioctl_on(f, some_monitor(f), PINDOWN_IOC_REPLACED, &replaced);
+}
+
+static void fuzz_guard(struct fuzzer *f)
+{
+	struct pindown_ioc_guard guard = {
+		.guard = below(f, PINDOWN_UNGUARDED_FAILED + 2),
+		.stale_keys = wild_value(f),
+		.id = some_id(f),
+	};
+
+	fuzz_ioctl(f, PINDOWN_IOC_GUARD, &guard);
 }
 
 /* It sleeps only if a corruption happens on the very count. */
@@ -477,6 +503,8 @@ static const struct {
 	[_IOC_NR(PINDOWN_IOC_DISOWN)] = { fuzz_disown, 1 },
 	[_IOC_NR(PINDOWN_IOC_BEQUEATH)] = { fuzz_bequeath, 1 },
 	[_IOC_NR(PINDOWN_IOC_DEVICE)] = { fuzz_device, 1 },
+	[_IOC_NR(PINDOWN_IOC_REPLACED)] = { fuzz_replaced, 1 },
+	[_IOC_NR(PINDOWN_IOC_GUARD)] = { fuzz_guard, 1 },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))

@@ -2,12 +2,14 @@
 /* The ioctls and the shared table do what linux/pindown.h says. */
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <rdma/ib_user_ioctl_verbs.h>
 #include <signal.h>
 
 #include "kselftest_harness.h"
 #include "helpers.h"
 
-#define BUFFER_SIZE (16 * PAGE)
+#define BUFFER_SIZE	(16 * PAGE)
+#define CGROUP		CGROUPS "pindown-uapi"
 
 /* An argument's second word is its flags, a reserved field, a slot, an id or a descriptor. */
 static const struct ioctl_case {
@@ -40,6 +42,8 @@ static const struct ioctl_case {
 	{ PINDOWN_IOC_DISOWN, 32, sizeof(struct pindown_ioc_disown), ESRCH },
 	{ PINDOWN_IOC_BEQUEATH, 8, sizeof(struct pindown_ioc_bequeath), ESRCH },
 	{ PINDOWN_IOC_DEVICE, 72, sizeof(struct pindown_ioc_device), EINVAL },
+	{ PINDOWN_IOC_REPLACED, 40, sizeof(struct pindown_ioc_replaced), ENOTCONN },
+	{ PINDOWN_IOC_GUARD, 88, sizeof(struct pindown_ioc_guard), EINVAL },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))
@@ -359,6 +363,108 @@ TEST_F(uapi, attach_needs_the_descriptor_that_owns_the_pd)
 	EXPECT_EQ(ENOENT, try_attach_with(good, uverbs_fd,
 					  ibv_open_device(self->pd->context->device)->cmd_fd));
 	EXPECT_EQ(0, try_attach_with(good, pd_number, UINT32_MAX));
+}
+
+static struct pindown_ioc_attach attach_reply(struct ibv_pd *pd)
+{
+	struct pindown_ioc_attach attach = attach_request(pd);
+	int fd = open_pindown();
+
+	require(!pindown_ioctl(fd, PINDOWN_IOC_ATTACH, &attach));
+	close(fd);
+	return attach;
+}
+
+TEST_F(uapi, attach_names_the_driver)
+{
+	const char *name = self->pd->context->device->name;
+	uint32_t driver = attach_reply(self->pd).driver;
+
+	EXPECT_NE(RDMA_DRIVER_UNKNOWN, driver);
+	if (!fnmatch("rxe*", name, 0))
+		EXPECT_EQ(RDMA_DRIVER_RXE, driver);
+	if (!fnmatch("mlx5*", name, 0))
+		EXPECT_EQ(RDMA_DRIVER_MLX5, driver);
+}
+
+TEST_F(uapi, attach_tells_whether_an_rdma_cgroup_binds_the_caller)
+{
+	if (!in_guest())
+		SKIP(return, "makes a cgroup: needs pindown_guest");
+	if (!has_memory_cgroups() || !has_line(CGROUPS "cgroup.controllers", "*rdma*"))
+		SKIP(return, "needs cgroup v2 with CONFIG_MEMCG and CONFIG_CGROUP_RDMA");
+	enable_controller("rdma");
+	create_cgroup(CGROUP);
+	EXPECT_EQ(0, attach_reply(self->pd).in_rdma_cgroup);
+	EXPECT_EQ(1, in_child((enter_cgroup(CGROUP), attach_reply(self->pd).in_rdma_cgroup)));
+}
+
+static int guard(struct pindown_ioc_guard *request)
+{
+	return pindown_ioctl(open_pindown(), PINDOWN_IOC_GUARD, request);
+}
+
+static int query_guard(uint32_t id, struct pindown_ioc_query *query)
+{
+	*query = (struct pindown_ioc_query){ .flags = PINDOWN_QUERY_GUARDS, .id = id };
+	return pindown_ioctl(open_pindown(), PINDOWN_IOC_QUERY, query);
+}
+
+TEST_F(uapi, a_guards_record_keeps_the_worst_that_it_was_told)
+{
+	struct pindown_ioc_guard request = { .guard = PINDOWN_UNGUARDED_HOOKS, .job = "job 7" };
+	struct pindown_ioc_query query;
+	uint32_t id;
+
+	ASSERT_EQ(0, call_as_released(open_pindown(), PINDOWN_IOC_GUARD, &request));
+	id = request.id;
+	request.guard = PINDOWN_GUARD_WATCHED;
+	request.stale_keys = 3;
+	ASSERT_EQ(0, guard(&request));
+	EXPECT_EQ(id, request.id);
+
+	ASSERT_EQ(0, query_guard(id, &query));
+	EXPECT_EQ(PINDOWN_UNGUARDED_HOOKS, query.guard);
+	EXPECT_EQ(3, query.stale_keys);
+	EXPECT_EQ(1, query.running);
+	EXPECT_EQ(getpid(), query.pid);
+	EXPECT_STREQ("job 7", query.job);
+	if (!geteuid())
+		EXPECT_EQ(ESRCH, in_child((become(NOBODY), query_guard(id, &query))));
+}
+
+TEST_F(uapi, a_child_gets_a_guards_record_of_its_own_which_outlasts_it)
+{
+	struct pindown_ioc_guard request = { .guard = PINDOWN_GUARD_WATCHED };
+	struct pindown_ioc_query query;
+	pid_t child;
+
+	ASSERT_EQ(0, guard(&request));
+	request.guard = PINDOWN_UNGUARDED_FAILED;
+	child = spawn(guard(&request));
+	ASSERT_EQ(0, wait_for(child));
+
+	ASSERT_EQ(0, query_guard(request.id, &query));
+	EXPECT_EQ(PINDOWN_GUARD_WATCHED, query.guard);
+	query.flags |= PINDOWN_QUERY_NEXT;
+	while (query.pid != child)
+		ASSERT_EQ(0, pindown_ioctl(self->cache.fd, PINDOWN_IOC_QUERY, &query));
+	EXPECT_EQ(PINDOWN_UNGUARDED_FAILED, query.guard);
+	EXPECT_EQ(0, query.running);
+}
+
+TEST_F(uapi, a_guard_must_be_well_formed)
+{
+	struct pindown_ioc_guard request = {};
+
+	EXPECT_EQ(EINVAL, guard(&request));
+	request.guard = PINDOWN_UNGUARDED_FAILED + 1;
+	EXPECT_EQ(EINVAL, guard(&request));
+	request = (struct pindown_ioc_guard){ .guard = PINDOWN_GUARD_WATCHED, .reserved = 1 };
+	EXPECT_EQ(EINVAL, guard(&request));
+	request.reserved = 0;
+	memset(request.job, 'x', sizeof(request.job));
+	EXPECT_EQ(EINVAL, guard(&request));
 }
 
 TEST_F(uapi, attach_refuses_a_pd_of_another_device)

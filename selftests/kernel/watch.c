@@ -161,6 +161,165 @@ TEST_F(watch, a_cut_leaves_an_unpinned_watch_in_no_doubt)
 	EXPECT_EQ(PINDOWN_WATCH_CHANGED, state(self));
 }
 
+static int watch_with(FIXTURE_DATA(watch) * self, uint32_t flags, uint32_t ends)
+{
+	struct pindown_ioc_watch request = {
+		.access = LOCAL_ACCESS,
+		.start = (uintptr_t)self->buffer,
+		.length = BUFFER_SIZE,
+		.flags = flags,
+		.ends = ends,
+	};
+	int err = pindown_ioctl(self->monitor.fd, PINDOWN_IOC_WATCH, &request);
+
+	self->handle = request.handle;
+	return err;
+}
+
+static int recheck_with(FIXTURE_DATA(watch) * self, uint32_t flags)
+{
+	struct pindown_ioc_recheck request = { .handle = self->handle, .flags = flags };
+
+	return pindown_ioctl(self->monitor.fd, PINDOWN_IOC_RECHECK, &request);
+}
+
+TEST_F(watch, any_rights_binds_the_start_of_a_watch_but_not_its_recheck)
+{
+	ASSERT_EQ(0, watch_with(self, PINDOWN_WATCH_ANY_RIGHTS, 0));
+	ASSERT_EQ(0, mprotect(self->buffer, BUFFER_SIZE, PROT_NONE));
+	/* As above, some kernels end the watch. */
+	if (state(self) != PINDOWN_WATCH_CHANGED) {
+		EXPECT_EQ(0, recheck(self));
+		EXPECT_EQ(PINDOWN_WATCH_UNCHANGED, state(self));
+	}
+	EXPECT_EQ(EFAULT, watch_with(self, PINDOWN_WATCH_ANY_RIGHTS, 0));
+}
+
+TEST_F(watch, a_watch_ends_another_even_if_it_fails)
+{
+	uint32_t first;
+
+	ASSERT_EQ(0, watch_buffer(self));
+	first = self->handle;
+	ASSERT_EQ(0, watch_with(self, 0, first));
+	EXPECT_EQ(first, self->handle);
+	EXPECT_EQ(EINVAL, watch_with(self, PINDOWN_WATCH_PINNING << 1, first));
+	EXPECT_EQ(ENOENT, monitor_unwatch(&self->monitor, first));
+	EXPECT_EQ(0, watch_with(self, 0, UINT32_MAX));
+}
+
+FIXTURE(pinning) {
+	FIXTURE_DATA(watch) watch;
+	struct ibv_pd *pd;
+};
+
+/* The buffer maps the zero page, which pinning has to replace. */
+FIXTURE_SETUP(pinning)
+{
+	size_t offset;
+
+	if (!in_guest() && !exists("/dev/infiniband"))
+		SKIP(return, "needs an RDMA device, such as rxe or siw");
+	self->pd = open_pd(NULL);
+	self->watch.monitor = monitor_open();
+	self->watch.buffer = map_buffer(BUFFER_SIZE);
+	for (offset = 0; offset < BUFFER_SIZE; offset += PAGE)
+		ASSERT_EQ(0, self->watch.buffer[offset]);
+}
+
+FIXTURE_TEARDOWN(pinning)
+{
+	monitor_close(&self->watch.monitor);
+}
+
+static void watch_and_pin(FIXTURE_DATA(pinning) * self, uint32_t flags)
+{
+	require(!watch_with(&self->watch, flags, 0));
+	require(ibv_reg_mr(self->pd, self->watch.buffer, BUFFER_SIZE, LOCAL_ACCESS));
+}
+
+static struct pindown_ioc_replaced replaced(FIXTURE_DATA(watch) * self, char *start, size_t length)
+{
+	struct pindown_ioc_replaced request = {
+		.handle = self->handle,
+		.start = (uintptr_t)start,
+		.length = length,
+	};
+
+	require(!pindown_ioctl(self->monitor.fd, PINDOWN_IOC_REPLACED, &request));
+	return request;
+}
+
+TEST_F(pinning, it_changes_a_watch_that_was_not_told)
+{
+	watch_and_pin(self, 0);
+	EXPECT_EQ(PINDOWN_WATCH_CHANGED, state(&self->watch));
+	EXPECT_EQ(ESTALE, recheck_with(&self->watch, PINDOWN_RECHECK_PINNED));
+}
+
+TEST_F(pinning, its_own_changes_are_forgiven_on_request)
+{
+	watch_and_pin(self, PINDOWN_WATCH_PINNING);
+	EXPECT_EQ(PINDOWN_WATCH_SUSPECT, state(&self->watch));
+	EXPECT_EQ(ESTALE, recheck(&self->watch));
+	EXPECT_EQ(EINVAL, recheck_with(&self->watch, PINDOWN_RECHECK_PINNED << 1));
+	EXPECT_EQ(0, recheck_with(&self->watch, PINDOWN_RECHECK_PINNED));
+	EXPECT_EQ(PINDOWN_WATCH_UNCHANGED, state(&self->watch));
+	EXPECT_EQ(0, poll_events(self->watch.monitor.fd, 0));
+}
+
+TEST_F(pinning, a_discard_by_the_same_thread_is_not_forgiven)
+{
+	watch_and_pin(self, PINDOWN_WATCH_PINNING);
+	ASSERT_EQ(0, madvise(self->watch.buffer, PAGE, MADV_DONTNEED));
+	EXPECT_EQ(ESTALE, recheck_with(&self->watch, PINDOWN_RECHECK_PINNED));
+	EXPECT_EQ(PINDOWN_WATCH_CHANGED, state(&self->watch));
+}
+
+TEST_F(pinning, replaced_finds_the_pages_that_are_others_now)
+{
+	struct pindown_ioc_replaced reply;
+	char *buffer = self->watch.buffer;
+
+	watch_and_pin(self, PINDOWN_WATCH_PINNING);
+	ASSERT_EQ(0, recheck_with(&self->watch, PINDOWN_RECHECK_PINNED));
+	ASSERT_EQ(0, madvise(buffer + PAGE, PAGE, MADV_DONTNEED));
+	replace_pages(buffer + 3 * PAGE, PAGE);
+	buffer[3 * PAGE] = 1;
+
+	reply = replaced(&self->watch, buffer, BUFFER_SIZE);
+	EXPECT_EQ((uintptr_t)buffer + PAGE, reply.start);
+	EXPECT_EQ(3 * PAGE, reply.length);
+	EXPECT_EQ(2 * PAGE, reply.replaced);
+	EXPECT_NE(0, reply.caller);
+	EXPECT_EQ(0, replaced(&self->watch, buffer, PAGE).replaced);
+	EXPECT_EQ(2 * PAGE, replaced(&self->watch, buffer, SIZE_MAX).replaced);
+
+	reply.handle++;
+	EXPECT_EQ(ENOENT, pindown_ioctl(self->watch.monitor.fd, PINDOWN_IOC_REPLACED, &reply));
+}
+
+TEST_F(pinning, pages_that_were_never_pinned_are_not_replaced)
+{
+	ASSERT_EQ(0, watch_with(&self->watch, PINDOWN_WATCH_PINNING, 0));
+	replace_pages(self->watch.buffer, BUFFER_SIZE);
+	EXPECT_EQ(0, replaced(&self->watch, self->watch.buffer, BUFFER_SIZE).replaced);
+}
+
+TEST_F(pinning, shared_memory_keeps_its_pages_through_a_discard)
+{
+	char *buffer = self->watch.buffer;
+
+	ASSERT_EQ(buffer, mmap(buffer, BUFFER_SIZE, PROT_READ | PROT_WRITE,
+			       MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+	watch_and_pin(self, PINDOWN_WATCH_PINNING);
+	ASSERT_EQ(0, madvise(buffer, BUFFER_SIZE, MADV_DONTNEED));
+	EXPECT_EQ(PINDOWN_WATCH_CHANGED, state(&self->watch));
+	EXPECT_EQ(0, replaced(&self->watch, buffer, BUFFER_SIZE).replaced);
+	ASSERT_EQ(0, madvise(buffer, PAGE, MADV_REMOVE));
+	EXPECT_EQ(PAGE, replaced(&self->watch, buffer, BUFFER_SIZE).replaced);
+}
+
 static void *replace_a_page(void *page)
 {
 	/* Most likely the other thread is in poll() by then. */
