@@ -224,8 +224,11 @@ static int find_or_register(struct pindown_cache *cache, struct pindown_range *w
 int pindown_acquire(struct pindown_cache *cache, struct pindown_ioc_acquire *cmd)
 {
 	struct pindown_range want;
-	int err = parse_request(cache, cmd, &want) ?: find_or_register(cache, &want, cmd);
+	int err;
 
+	if (READ_ONCE(cache->vacater))
+		return -EBUSY;
+	err = parse_request(cache, cmd, &want) ?: find_or_register(cache, &want, cmd);
 	if (err == -EOPNOTSUPP) {
 		pindown_lock(cache);
 		cache->counters.refused++;

@@ -220,6 +220,7 @@ static void detach(struct pindown_cache *cache)
 {
 	int retry;
 
+	WRITE_ONCE(cache->table.header->detached, 1);
 	pindown_accounts_delist(&cache->accounts, cache->id);
 	cancel_delayed_work_sync(&cache->sweeper.work);
 	pindown_visit_entries(cache, revoke, NULL);
@@ -250,21 +251,6 @@ void pindown_detach(struct pindown_cache *cache)
 {
 	down_write(&cache->attached_sem);
 	if (cache->attached)
-		detach(cache);
-	up_write(&cache->attached_sem);
-}
-
-/**
- * pindown_detach_if_empty() - drop the PD, unless the cache has an entry or is busy
- * @cache: attached or not
- *
- * Context: Any task. May sleep.
- */
-void pindown_detach_if_empty(struct pindown_cache *cache)
-{
-	if (!down_write_trylock(&cache->attached_sem))
-		return;
-	if (cache->attached && xa_empty(&cache->entries))
 		detach(cache);
 	up_write(&cache->attached_sem);
 }

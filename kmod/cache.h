@@ -178,6 +178,7 @@ struct pindown_cache {
 	struct rw_semaphore attached_sem;
 	bool attached;
 	bool device_gone;		/* set before that detaches it */
+	const void *vacater;		/* a VACATE that keeps it empty; only compared */
 	struct pindown_pd pd;
 
 	struct pindown_table table;
@@ -418,7 +419,6 @@ extern struct ib_client pindown_client;
 int pindown_check_device_name(const struct pindown_ioc_device *cmd);
 struct pindown_cache *pindown_attach(const struct pindown_ioc_attach *cmd);
 void pindown_detach(struct pindown_cache *cache);
-void pindown_detach_if_empty(struct pindown_cache *cache);
 void pindown_close(struct pindown_cache *cache);
 
 /* orphan.c */

@@ -148,7 +148,7 @@ void pindown_wait_for_work(struct pindown_cache *cache, struct pindown_ioc_wait 
 
 /**
  * pindown_wait_for_collector() - wait until a cache's process has taken what is retired
- * @cache: of another process
+ * @cache: the cache
  * @deadline: in jiffies
  *
  * Context: Sleeps.

@@ -180,6 +180,16 @@ void pindown_pd_drop(struct pindown_pd *held)
 }
 
 /**
+ * pindown_pd_is_busy() - whether anything but some holds keeps a PD from being freed
+ * @held: the PD
+ * @nr_holds: how many calls of pindown_pd_hold() to disregard
+ */
+bool pindown_pd_is_busy(const struct pindown_pd *held, int nr_holds)
+{
+	return atomic_read(&held->pd->usecnt) || atomic_read(&held->pd->uobject->usecnt) != nr_holds;
+}
+
+/**
  * pindown_mr_register() - register memory of the current task, within its limits
  * @mr: set on success
  * @pd: held

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Idle entries of other processes, which may stand in the way of a call that has failed. */
+/* Idle entries and empty caches, which may stand in the way of a call that has failed. */
 #include <linux/file.h>
 
 #include "cache.h"
 
 #define COLLECTOR_WAIT HZ
+#define IOCTL_WAIT (HZ / 10)
 
 /**
  * pindown_check() - PINDOWN_IOC_CHECK
@@ -41,10 +42,10 @@ static bool in_the_way(const struct pindown_cache *cache, const struct claim *cl
 {
 	const struct pindown_identity *its = &cache->identity;
 
-	if (pindown_is_mine(cache))
-		return false;
 	if (claim->uverbs)
 		return pindown_is_on_file(cache, claim->uverbs) && its->pd_handle == claim->pd_handle;
+	if (pindown_is_mine(cache))
+		return false;
 	return uid_eq(its->uid, current_euid()) ||
 	       (its->rdma_cgroup && its->rdma_cgroup == pindown_rdma_cgroup());
 }
@@ -63,11 +64,8 @@ static void yield_to_claim(const struct claim *claim)
 	}
 	deadline = jiffies + COLLECTOR_WAIT;
 	pindown_for_each_cache(id, cache) {
-		if (in_the_way(cache, claim)) {
+		if (in_the_way(cache, claim))
 			pindown_wait_for_collector(cache, deadline);
-			if (claim->uverbs)
-				pindown_detach_if_empty(cache);
-		}
 		pindown_cache_put(cache);
 		cond_resched();
 	}
@@ -84,6 +82,43 @@ void pindown_yield(void)
 	yield_to_claim(&(struct claim){});
 }
 
+/* An ioctl of another process may never end, so it is waited for only briefly. */
+static bool lock_briefly(struct pindown_cache *cache, unsigned long deadline)
+{
+	while (!down_write_trylock(&cache->attached_sem))
+		if (time_after(jiffies, deadline) || schedule_timeout_killable(1))
+			return false;
+	return true;
+}
+
+/*
+ * Keep each cache of a PD empty, and tell whether they are all that uses it. An empty
+ * cache has no hits, so it is enough to refuse ACQUIRE.
+ */
+static bool freeze_caches(const struct claim *claim)
+{
+	unsigned long id, deadline = jiffies + IOCTL_WAIT;
+	bool empty = true, busy = false;
+	struct pindown_cache *cache;
+	int nr_frozen = 0;
+
+	pindown_for_each_cache(id, cache) {
+		if (empty && in_the_way(cache, claim)) {
+			empty = lock_briefly(cache, deadline);
+			if (empty) {
+				empty = cache->attached && xa_empty(&cache->entries) &&
+					!cmpxchg(&cache->vacater, NULL, claim);
+				/* Only the last answer counts, when all are frozen. */
+				busy = empty && pindown_pd_is_busy(&cache->pd, ++nr_frozen);
+				up_write(&cache->attached_sem);
+			}
+		}
+		pindown_cache_put(cache);
+		cond_resched();
+	}
+	return empty && !busy;
+}
+
 /**
  * pindown_vacate() - PINDOWN_IOC_VACATE
  * @cmd: the argument
@@ -93,10 +128,23 @@ void pindown_yield(void)
 int pindown_vacate(const struct pindown_ioc_vacate *cmd)
 {
 	struct claim claim = { fget(cmd->uverbs_fd), cmd->pd_handle };
+	struct pindown_cache *cache;
+	unsigned long id;
+	bool vacant;
 
 	if (!claim.uverbs)
 		return -EBADF;
 	yield_to_claim(&claim);
+	vacant = freeze_caches(&claim);
+	pindown_for_each_cache(id, cache) {
+		if (READ_ONCE(cache->vacater) == &claim) {
+			if (vacant)
+				pindown_detach(cache);
+			WRITE_ONCE(cache->vacater, NULL);
+		}
+		pindown_cache_put(cache);
+		cond_resched();
+	}
 	fput(claim.uverbs);
-	return 0;
+	return vacant ? 0 : -EBUSY;
 }

@@ -184,7 +184,7 @@ static void ask_others(FIXTURE_DATA(fail_nth) * self, __u32 id, __u32 held)
 	struct pindown_ioc_check check = { .start = (uintptr_t)self->buffer, .length = PAGE };
 	struct pindown_ioc_vacate vacate = {
 		.uverbs_fd = self->attach.uverbs_fd,
-		.pd_handle = self->attach.pd_handle,
+		.pd_handle = self->attach.pd_handle + 1,
 	};
 	struct pindown_ioc_disown disown = {
 		.id = id,

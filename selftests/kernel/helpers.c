@@ -520,6 +520,12 @@ struct pindown_ioc_query cache_query(const struct cache *cache)
 	return query;
 }
 
+struct pindown_header cache_header(const struct cache *cache)
+{
+	__atomic_thread_fence(__ATOMIC_ACQUIRE);
+	return *(const struct pindown_header *)cache->slots;
+}
+
 uint64_t cache_word(const struct cache *cache, uint32_t slot)
 {
 	return __atomic_load_n(&cache->words[slot].value, __ATOMIC_ACQUIRE);

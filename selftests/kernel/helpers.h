@@ -122,6 +122,7 @@ __u32 cache_hold(const struct cache *cache, char *start, size_t length, __u32 ac
 void cache_release(const struct cache *cache, uint32_t slot);
 int cache_detach(const struct cache *cache);
 struct pindown_ioc_query cache_query(const struct cache *cache);
+struct pindown_header cache_header(const struct cache *cache);
 uint64_t cache_word(const struct cache *cache, uint32_t slot);
 bool is_dead(const struct cache *cache, uint32_t slot);
 

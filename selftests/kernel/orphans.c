@@ -238,7 +238,7 @@ TEST_F(orphans, vacate_leaves_a_held_key)
 	};
 	struct owner owner = make_orphan(self, 1);
 
-	ASSERT_EQ(0, pindown_ioctl(self->fd, PINDOWN_IOC_VACATE, &vacate));
+	ASSERT_EQ(EBUSY, pindown_ioctl(self->fd, PINDOWN_IOC_VACATE, &vacate));
 	EXPECT_TRUE(key_lives(self, &owner));
 }
 

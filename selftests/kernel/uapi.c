@@ -271,7 +271,7 @@ TEST_F(uapi, every_ioctl_of_a_monitor_works_within_its_released_size)
 TEST_F(uapi, every_ioctl_that_needs_no_cache_works_within_its_released_size)
 {
 	struct pindown_ioc_check check = { .start = (uintptr_t)self->buffer, .length = PAGE };
-	struct pindown_ioc_vacate vacate = { .uverbs_fd = self->pd->context->cmd_fd };
+	struct pindown_ioc_vacate vacate = { .uverbs_fd = open_pd(NULL)->context->cmd_fd };
 	struct pindown_ioc_yield yield = {};
 	int fd = open_pindown();
 

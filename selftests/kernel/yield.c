@@ -432,16 +432,79 @@ TEST_F(yield, vacate_frees_a_pd_of_a_process_that_deregisters_by_itself)
 	EXPECT_TRUE(eventually(!vacate(self->fd, self->pd) && !ibv_dealloc_pd(self->pd)));
 }
 
-TEST_F(yield, vacate_spares_held_entries_and_the_callers_own_cache)
+TEST_F(yield, vacate_detaches_the_callers_own_caches_too)
 {
-	struct neighbour it = start(self, (struct neighbour){ .pd = self->pd, .holds = true });
-	struct cache cache = cache_open(self->pd, 0);
+	struct cache first = cache_open(self->pd, 0), second = cache_open(self->pd, 0);
 
+	add_idle_entry(&first);
 	ASSERT_EQ(0, vacate(self->fd, self->pd));
+	EXPECT_EQ(1, cache_header(&first).detached);
+	EXPECT_EQ(1, cache_header(&second).detached);
+	EXPECT_EQ(0, ibv_dealloc_pd(self->pd));
+}
+
+TEST_F(yield, vacate_detaches_nothing_while_an_entry_is_held)
+{
+	struct cache before = cache_open(self->pd, 0);
+	struct neighbour it = start(self, (struct neighbour){ .pd = self->pd, .holds = true });
+	struct cache after = cache_open(self->pd, 0);
+
+	EXPECT_EQ(EBUSY, vacate(self->fd, self->pd));
 	EXPECT_EQ(PAGE, pinned_bytes(it.pid));
-	add_idle_entry(&cache);
-	cache_close(&cache);
-	EXPECT_EQ(EBUSY, ibv_dealloc_pd(self->pd));
+	EXPECT_EQ(0, cache_header(&before).detached);
+	add_idle_entry(&before);
+	add_idle_entry(&after);
+}
+
+TEST_F(yield, vacate_detaches_nothing_while_the_pd_has_another_object)
+{
+	struct neighbour it = start(self, (struct neighbour){ .pd = self->pd });
+	struct ibv_mr *mr = ibv_reg_mr(self->pd, map_buffer(PAGE), PAGE, 0);
+
+	EXPECT_EQ(EBUSY, vacate(self->fd, self->pd));
+	/* Only an attached cache shows to another process. */
+	EXPECT_TRUE(has_yielded(self, &it));
+	ASSERT_EQ(0, ibv_dereg_mr(mr));
+	EXPECT_EQ(0, vacate(self->fd, self->pd));
+	EXPECT_EQ(0, ibv_dealloc_pd(self->pd));
+}
+
+static void *acquire_until_detached(void *cache)
+{
+	char *page = map_buffer(PAGE);
+	__u32 slot;
+	int err;
+
+	while ((err = cache_acquire(cache, page, PAGE, LOCAL_ACCESS, &slot)) != ENODEV) {
+		require(!err || err == EBUSY);
+		usleep(100);
+		if (err)
+			continue;
+		require(!cache_header(cache).detached);
+		cache_release(cache, slot);
+		usleep(100);
+	}
+	return NULL;
+}
+
+TEST_F(yield, vacate_is_all_or_nothing_beside_a_racing_acquire)
+{
+	struct cache quiet, busy;
+	pthread_t thread;
+	int round;
+
+	for (round = 0; round < 50; round++) {
+		quiet = cache_open(self->pd, 0);
+		busy = cache_open(self->pd, 0);
+		ASSERT_EQ(0, pthread_create(&thread, NULL, acquire_until_detached, &busy));
+		usleep(100 * round);
+		while (vacate(self->fd, self->pd))
+			ASSERT_EQ(0, cache_header(&quiet).detached + cache_header(&busy).detached);
+		ASSERT_EQ(2, cache_header(&quiet).detached + cache_header(&busy).detached);
+		ASSERT_EQ(0, pthread_join(thread, NULL));
+		cache_close(&quiet);
+		cache_close(&busy);
+	}
 }
 
 int main(int argc, char **argv)

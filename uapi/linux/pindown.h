@@ -133,13 +133,15 @@ enum pindown_policy {
  * @nr_slots: one more than the highest slot ever used
  * @policy: the enum pindown_policy in force
  * @nr_retired: how many registrations wait for PINDOWN_IOC_COLLECT
+ * @detached: 1 once DETACH, VACATE or the device's removal has ended the cache
  * @reserved: zero
  */
 struct pindown_header {
 	__u32 nr_slots;
 	__u32 policy;
 	__u32 nr_retired;
-	__u32 reserved[13];
+	__u32 detached;
+	__u32 reserved[12];
 };
 
 /**
@@ -266,6 +268,7 @@ struct pindown_ioc_detach {
  *   ENOSPC      every mapped slot is in use, or the entry has too many holders
  *   ENOMEM      also RLIMIT_MEMLOCK, or the adapter's limit
  *   EAGAIN      the rdma cgroup's limit
+ *   EBUSY       a VACATE of the PD is under way
  *   EINTR       a fatal signal
  *   others      as the driver gives them to ibv_reg_mr()
  */
@@ -880,14 +883,17 @@ struct pindown_ioc_yield {
 #define PINDOWN_IOC_YIELD PINDOWN_IOC(19)
 
 /**
- * struct pindown_ioc_vacate - make other processes' caches let go of a PD
+ * struct pindown_ioc_vacate - make all caches let go of a PD, if it can then be freed
  * @size: sizeof(struct pindown_ioc_vacate)
  * @uverbs_fd: the descriptor on which the PD was allocated
  * @pd_handle: the PD's handle on @uverbs_fd
  *
- * They yield their idle entries, and are detached if that leaves them none.
+ * The PD's caches, the caller's too, yield their idle entries. If nothing but those
+ * caches then keeps the PD busy, all are detached; otherwise none is. It waits up to a
+ * second for those that use TRACK and WAIT. On a PD without a cache it does nothing.
  *
  *   EBADF  @uverbs_fd is not open
+ *   EBUSY  an entry is held or not yet collected, or the PD has another object
  */
 struct pindown_ioc_vacate {
 	__u32 size;
