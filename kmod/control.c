@@ -35,7 +35,9 @@ void pindown_apply_policy(struct pindown_cache *cache)
 		pindown_visit_entries(cache, kill_remote, NULL);
 }
 
-static const char *const policy_names[] = { "off", "exact", "covering" };
+/* Only user space can fence a key, so here "fenced" is another name for "off". */
+static const char *const policy_names[] = { "fenced", "off", "exact", "covering" };
+static int policy_index = PINDOWN_POLICY_COVERING;
 
 static int set_admin_policy(const char *text, const struct kernel_param *param)
 {
@@ -44,11 +46,12 @@ static int set_admin_policy(const char *text, const struct kernel_param *param)
 	unsigned long id;
 
 	if (index < 0) {
-		pr_err("remote takes off, exact or covering\n");
+		pr_err("remote takes off, fenced, exact or covering\n");
 		return index;
 	}
+	policy_index = index;
 	/* Pairs with pindown_attach(): this finds the cache, or that finds the policy. */
-	smp_store_mb(pindown_admin_policy, PINDOWN_POLICY_OFF + index);
+	smp_store_mb(pindown_admin_policy, max_t(int, index, PINDOWN_POLICY_OFF));
 	pindown_for_each_cache(id, cache) {
 		pindown_apply_policy(cache);
 		pindown_cache_put(cache);
@@ -58,8 +61,7 @@ static int set_admin_policy(const char *text, const struct kernel_param *param)
 
 static int get_admin_policy(char *text, const struct kernel_param *param)
 {
-	return sprintf(text, "%s\n",
-		       policy_names[pindown_admin_policy - PINDOWN_POLICY_OFF]);
+	return sprintf(text, "%s\n", policy_names[policy_index]);
 }
 
 static const struct kernel_param_ops policy_ops = {
@@ -68,7 +70,7 @@ static const struct kernel_param_ops policy_ops = {
 };
 
 module_param_cb(remote, &policy_ops, NULL, 0644);
-MODULE_PARM_DESC(remote, "The loosest policy for remote keys: off, exact or covering");
+MODULE_PARM_DESC(remote, "The loosest policy for remote keys: off, fenced, exact or covering");
 
 /**
  * pindown_configure() - PINDOWN_IOC_CONFIGURE

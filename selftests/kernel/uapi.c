@@ -522,6 +522,18 @@ TEST_F(uapi, a_driver_off_the_list_is_refused_by_name)
 	EXPECT_TRUE(log_names_driver(kmsg, self->pd->context->device->name));
 }
 
+TEST_F(uapi, the_administrators_fenced_acts_as_off)
+{
+	if (!in_guest())
+		SKIP(return, "changes a module parameter: needs pindown_guest");
+	change_setting(PARAMETERS "remote", "fenced");
+	EXPECT_TRUE(has_line(PARAMETERS "remote", "fenced"));
+	EXPECT_EQ(PINDOWN_POLICY_OFF, cache_header(&self->cache).policy);
+	EXPECT_EQ(EOPNOTSUPP, acquire_buffer(self));
+	change_setting(PARAMETERS "remote", "off");
+	EXPECT_TRUE(has_line(PARAMETERS "remote", "off"));
+}
+
 TEST_F(uapi, the_pd_stays_until_detach)
 {
 	struct ibv_pd *pd = open_pd(NULL);

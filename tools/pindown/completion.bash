@@ -19,7 +19,7 @@ _pindown() {
 	--pid) words=$("$1" ls 2>/dev/null | awk 'NR > 1 { print $1 }') ;;
 	--device) words=$(ls /sys/class/infiniband 2>/dev/null) ;;
 	--remote) words='off fenced exact covering' ;;
-	remote) words='off exact covering' ;;
+	remote) words='off fenced exact covering' ;;
 	--sort | -s) words='pid user hits_per_s misses_per_s entries held_bytes idle_bytes hit_rate command' ;;
 	--job | --max-bytes | --interval | -i | --count | -n | --rows | *_bytes | *_entries | *_ms) ;;
 	*)

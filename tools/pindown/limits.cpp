@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <system_error>
 
 namespace pindown::tool {
@@ -16,6 +17,13 @@ namespace {
 
 Field count_limit(const char *name, uint64_t count) {
     return count == PINDOWN_UNLIMITED ? Field{name, Absent{"unlimited"}} : Field{name, count};
+}
+
+// The ioctl gives "fenced" as "off", which it is to the kernel.
+const char *remote_name(uint32_t policy) {
+    std::string name;
+    std::ifstream(fmt::format("{}/parameters/remote", module_path)) >> name;
+    return name == "fenced" ? "fenced" : policy_name(policy);
 }
 
 Row settings(const pindown_ioc_node &info) {
@@ -26,7 +34,7 @@ Row settings(const pindown_ioc_node &info) {
             count_limit("user_entries", info.user_limit.entries),
             count_limit("node_entries", info.node_limit.entries),
             count_limit("idle_ms", info.idle_ms),
-            {"remote", policy_name(info.policy)},
+            {"remote", remote_name(info.policy)},
             {"kernel_mrs", info.kernel_mrs}};
 }
 
@@ -76,8 +84,8 @@ std::string parameter_text(const Change &change) {
         return value.ends_with('%') ? value : std::to_string(bytes);
     }
     if (name == "remote") {
-        expect(value == "off" || value == "exact" || value == "covering",
-               "off (which allows fenced), exact or covering");
+        expect(value == "off" || value == "fenced" || value == "exact" || value == "covering",
+               "off, fenced, exact or covering");
         return value;
     }
     if (name == "kernel_mrs") {
