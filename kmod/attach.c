@@ -224,12 +224,12 @@ static void detach(struct pindown_cache *cache)
 	pindown_accounts_delist(&cache->accounts, cache->id);
 	cancel_delayed_work_sync(&cache->sweeper.work);
 	pindown_visit_entries(cache, revoke, NULL);
-	pindown_reap(cache);
+	pindown_reap_to_the_end(cache);
 	pindown_usages_unlist(cache);
 	cancel_delayed_work_sync(&cache->reaper.work);
 	for (retry = 0; retry < LAST_RETRIES && !list_empty(&cache->reaper.failed); retry++) {
 		msleep(LAST_RETRY_MS);
-		pindown_reap(cache);
+		pindown_reap_to_the_end(cache);
 	}
 	pindown_give_up_retrying(cache);
 	pindown_history_add(cache);

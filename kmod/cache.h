@@ -115,6 +115,8 @@ struct pindown_reaper {
 	struct list_head queued;
 	struct list_head retired;
 	struct list_head failed;	/* the driver kept their MRs */
+	unsigned long nr_added;		/* to either of queued and failed, ever */
+	unsigned long nr_taken;		/* from queued, ever; under both locks */
 	bool closed;			/* nothing is tried again */
 	struct mutex lock;		/* held while deregistering */
 	atomic_t nr_waiting;		/* misses, to which a long reap gives the lock */
@@ -325,6 +327,7 @@ bool pindown_kill_idle(struct pindown_entry *entry, enum pindown_cause cause);
 /* reap.c */
 void pindown_reaper_init(struct pindown_reaper *reaper);
 void pindown_reap(struct pindown_cache *cache);
+void pindown_reap_to_the_end(struct pindown_cache *cache);
 void pindown_reap_for_miss(struct pindown_cache *cache, bool evicted);
 void pindown_retry_later(struct pindown_entry *entry);
 void pindown_give_up_retrying(struct pindown_cache *cache);

@@ -132,7 +132,10 @@ void pindown_finish_uncharge(struct pindown_entry *entry)
  */
 void pindown_finish_uncharges(struct pindown_cache *cache)
 {
-	while (!list_empty(&cache->reaper.to_uncharge)) {
+	/* The process may go on adding to the list, so stop after as many as it has slots. */
+	u32 left = READ_ONCE(cache->table.header->nr_slots);
+
+	while (left-- && !list_empty(&cache->reaper.to_uncharge)) {
 		return_bytes(cache, NULL);
 		cond_resched();
 	}

@@ -181,6 +181,7 @@ void pindown_queue_dereg(struct pindown_entry *entry)
 	pindown_unpinning_begins(entry);
 	entry->state = PINDOWN_QUEUED;
 	list_add_tail(&entry->reap_link, &cache->reaper.queued);
+	cache->reaper.nr_added++;
 	wake_reaper(cache);
 }
 

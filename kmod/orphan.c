@@ -117,6 +117,7 @@ void pindown_close_or_orphan(struct pindown_cache *cache)
 
 	if (uverbs) {
 		pindown_flush(cache, 0);
+		pindown_reap_to_the_end(cache);
 		/* Now, while the process is there to tell who may read it. */
 		pindown_history_add(cache);
 		while (!pindown_collect(cache, 0, &cookie))

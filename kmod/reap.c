@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Deregistration. It takes page locks and driver locks, so it cannot run where entries die. */
+#include <linux/sched/signal.h>
+
 #include "cache.h"
 
 #define REAPS_PER_MISS 16
@@ -10,8 +12,10 @@ static struct pindown_entry *take_queued(struct pindown_cache *cache)
 
 	pindown_lock(cache);
 	entry = list_first_entry_or_null(&cache->reaper.queued, struct pindown_entry, reap_link);
-	if (entry)
+	if (entry) {
 		list_del(&entry->reap_link);
+		cache->reaper.nr_taken++;
+	}
 	pindown_unlock(cache);
 	return entry;
 }
@@ -34,25 +38,56 @@ static bool reap_one(struct pindown_cache *cache)
 	return true;
 }
 
+static int lock_reaper(struct pindown_reaper *reaper, bool killable)
+{
+	if (killable)
+		return fatal_signal_pending(current) ? -EINTR : mutex_lock_killable(&reaper->lock);
+	mutex_lock(&reaper->lock);
+	return 0;
+}
+
+/* Misses may go on adding to the queue, so this stops at what was its end. */
+static void reap(struct pindown_cache *cache, bool killable)
+{
+	struct pindown_reaper *reaper = &cache->reaper;
+	unsigned long end;
+
+	if (lock_reaper(reaper, killable))
+		return;
+	pindown_lock(cache);
+	list_splice_tail_init(&reaper->failed, &reaper->queued);
+	end = reaper->nr_added;
+	pindown_unlock(cache);
+	while ((long)(end - reaper->nr_taken) > 0 && reap_one(cache)) {
+		if (!atomic_read(&reaper->nr_waiting) && !fatal_signal_pending(current))
+			continue;
+		mutex_unlock(&reaper->lock);
+		if (lock_reaper(reaper, killable))
+			return;
+	}
+	mutex_unlock(&reaper->lock);
+}
+
 /**
  * pindown_reap() - deregister, or retire, all that was queued or had failed before the call
  * @cache: the cache
+ *
+ * A task that is killed leaves the rest to the workers.
  *
  * Context: Any task. Sleeps, also for whoever is reaping already.
  */
 void pindown_reap(struct pindown_cache *cache)
 {
-	mutex_lock(&cache->reaper.lock);
-	pindown_lock(cache);
-	list_splice_tail_init(&cache->reaper.failed, &cache->reaper.queued);
-	pindown_unlock(cache);
-	while (reap_one(cache)) {
-		if (!atomic_read(&cache->reaper.nr_waiting))
-			continue;
-		mutex_unlock(&cache->reaper.lock);
-		mutex_lock(&cache->reaper.lock);
-	}
-	mutex_unlock(&cache->reaper.lock);
+	reap(cache, true);
+}
+
+/**
+ * pindown_reap_to_the_end() - the same, even in a task that is killed
+ * @cache: being closed or detached
+ */
+void pindown_reap_to_the_end(struct pindown_cache *cache)
+{
+	reap(cache, false);
 }
 
 /**
@@ -66,12 +101,14 @@ void pindown_reap(struct pindown_cache *cache)
 void pindown_reap_for_miss(struct pindown_cache *cache, bool evicted)
 {
 	struct pindown_reaper *reaper = &cache->reaper;
-	int left = REAPS_PER_MISS;
+	int left = REAPS_PER_MISS, err;
 
 	if (evicted) {
 		atomic_inc(&reaper->nr_waiting);
-		mutex_lock(&reaper->lock);
+		err = mutex_lock_killable(&reaper->lock);
 		atomic_dec(&reaper->nr_waiting);
+		if (err)
+			return;
 	} else if (list_empty(&reaper->queued) || !mutex_trylock(&reaper->lock)) {
 		return;
 	}
@@ -90,6 +127,7 @@ void pindown_retry_later(struct pindown_entry *entry)
 {
 	entry->state = PINDOWN_QUEUED;
 	list_add_tail(&entry->reap_link, &entry->cache->reaper.failed);
+	entry->cache->reaper.nr_added++;
 }
 
 /**

@@ -79,7 +79,8 @@ static void sweep_work(struct work_struct *work)
 
 	pindown_visit_entries(cache, sweep_entry, &sweep);
 	pindown_fit_limits(cache, false);
-	if (!list_empty(&cache->reaper.failed))
+	/* A task that was killed may have left failed entries in the queue. */
+	if (!list_empty(&cache->reaper.failed) || !list_empty(&cache->reaper.queued))
 		pindown_reap(cache);
 	if (!xa_empty(&cache->entries))
 		pindown_sweep_later(cache);
