@@ -95,7 +95,6 @@ int pindown_configure(struct pindown_cache *cache, const struct pindown_ioc_conf
 		return 0;
 	pindown_fit_limits(cache, false);
 	pindown_reap(cache);
-	mod_delayed_work(system_dfl_wq, &cache->sweeper.work, 0);
 	return 0;
 }
 

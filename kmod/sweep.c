@@ -23,8 +23,9 @@ void pindown_sweep_later(struct pindown_cache *cache)
 
 	if (delayed_work_pending(&cache->sweeper.work))
 		return;
-	/* A process must not be able to keep a worker busy on its behalf. */
-	least = MIN_SWEEP_MS + READ_ONCE(cache->table.header->nr_slots) / 64;
+	/* Neither many slots nor many caches may let a user keep a worker busy. */
+	least = MIN_SWEEP_MS + READ_ONCE(cache->table.header->nr_slots) / 64 +
+		READ_ONCE(cache->accounts.of[PINDOWN_USER]->users);
 	period = min(max(idle_ms(cache) / 4, least), MAX_SWEEP_MS);
 	queue_delayed_work(system_dfl_wq, &cache->sweeper.work, msecs_to_jiffies(period));
 }

@@ -40,23 +40,23 @@ void require_at(bool holds, const char *what, const char *file, int line)
 	abort();
 }
 
-static time_t now(void)
+double seconds(void)
 {
 	struct timespec time;
 
 	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec;
+	return time.tv_sec + time.tv_nsec / 1e9;
 }
 
 time_t deadline(void)
 {
-	return now() + MAX_WAIT_SECONDS;
+	return seconds() + MAX_WAIT_SECONDS;
 }
 
 bool sleep_before(time_t deadline)
 {
 	usleep(5000);
-	return now() < deadline;
+	return seconds() < deadline;
 }
 
 pid_t fork_child(void)

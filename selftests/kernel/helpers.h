@@ -44,6 +44,7 @@ void require_at(bool holds, const char *what, const char *file, int line);
 	} while (!__holds && sleep_before(__deadline));			\
 	__holds;							\
 })
+double seconds(void);
 time_t deadline(void);
 bool sleep_before(time_t deadline);
 

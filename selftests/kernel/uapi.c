@@ -534,6 +534,23 @@ TEST_F(uapi, the_administrators_fenced_acts_as_off)
 	EXPECT_TRUE(has_line(PARAMETERS "remote", "off"));
 }
 
+TEST_F(uapi, configure_does_not_hasten_the_sweep)
+{
+	struct pindown_ioc_configure configure = {
+		.policy = PINDOWN_POLICY_EXACT,
+		.max_bytes = PINDOWN_UNLIMITED,
+		.max_entries = PINDOWN_UNLIMITED,
+	};
+	double start = seconds();
+
+	/* The first miss sets a sweep for two seconds later. */
+	ASSERT_EQ(0, acquire_buffer(self));
+	cache_release(&self->cache, self->slot);
+	ASSERT_TRUE(eventually(!pindown_ioctl(self->cache.fd, PINDOWN_IOC_CONFIGURE, &configure) &&
+			       is_dead(&self->cache, self->slot)));
+	EXPECT_TRUE(seconds() - start > 1.5);
+}
+
 TEST_F(uapi, the_pd_stays_until_detach)
 {
 	struct ibv_pd *pd = open_pd(NULL);

@@ -398,7 +398,8 @@ struct pindown_ioc_invalidate {
  * @id: the cache
  * @reserved: zero
  *
- * The administrator's settings hold wherever they are stricter.
+ * The administrator's settings hold wherever they are stricter. A shorter @idle_ms
+ * takes effect within two seconds.
  */
 struct pindown_ioc_configure {
 	__u32 size;
