@@ -226,6 +226,8 @@ int pindown_acquire(struct pindown_cache *cache, struct pindown_ioc_acquire *cmd
 	struct pindown_range want;
 	int err;
 
+	if (cache->orphan.bequeathed)
+		return -ENODEV;
 	if (READ_ONCE(cache->vacater))
 		return -EBUSY;
 	err = parse_request(cache, cmd, &want) ?: find_or_register(cache, &want, cmd);

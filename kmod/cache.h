@@ -426,8 +426,8 @@ void pindown_close(struct pindown_cache *cache);
 
 /* orphan.c */
 void pindown_close_or_orphan(struct pindown_cache *cache);
-void pindown_bequeath(struct pindown_cache *cache);
-void pindown_review_orphans(void);
+int pindown_bequeath(struct pindown_cache *cache);
+void pindown_review_orphans(kuid_t uid);
 void pindown_orphans_exit(void);
 int pindown_disown(struct pindown_ioc_disown *cmd);
 

@@ -275,11 +275,7 @@ static int do_wait(struct call *call)
 
 static int do_bequeath(struct call *call)
 {
-	int err = find_attached(call, call->arg.bequeath.id);
-
-	if (!err)
-		pindown_bequeath(call->cache);
-	return err;
+	return find_own(call, call->arg.bequeath.id) ?: pindown_bequeath(call->cache);
 }
 
 static int do_check(struct call *call)

@@ -38,17 +38,18 @@ static bool others_have_it(struct pindown_cache *cache)
 
 static void review_work(struct work_struct *work)
 {
-	pindown_review_orphans();
+	pindown_review_orphans(INVALID_UID);
 }
 
 static DECLARE_DELAYED_WORK(review, review_work);
 
 /**
  * pindown_review_orphans() - close the orphans that nobody can use any more
+ * @uid: only this user's, so that no process works for another user; INVALID_UID for all
  *
  * Context: Any task. May sleep.
  */
-void pindown_review_orphans(void)
+void pindown_review_orphans(kuid_t uid)
 {
 	struct pindown_cache *cache, *next;
 	struct file *uverbs = NULL;
@@ -60,7 +61,8 @@ void pindown_review_orphans(void)
 		if (cache->orphan.uverbs != uverbs)
 			open = others_have_it(cache);
 		uverbs = cache->orphan.uverbs;
-		if (!open || xa_empty(&cache->entries) || !READ_ONCE(cache->attached))
+		if ((!uid_valid(uid) || uid_eq(uid, cache->identity.uid)) &&
+		    (!open || xa_empty(&cache->entries) || !READ_ONCE(cache->attached)))
 			list_move(&cache->orphan.link, &unused);
 		cond_resched();
 	}
@@ -107,6 +109,7 @@ static bool add_orphan(struct pindown_cache *orphan, struct file *uverbs)
  */
 void pindown_close_or_orphan(struct pindown_cache *cache)
 {
+	kuid_t uid = cache->identity.uid;
 	struct file *uverbs = NULL;
 	u64 cookie;
 
@@ -123,7 +126,7 @@ void pindown_close_or_orphan(struct pindown_cache *cache)
 		while (!pindown_collect(cache, 0, &cookie))
 			cond_resched();
 		if (add_orphan(cache, uverbs)) {
-			pindown_review_orphans();
+			pindown_review_orphans(uid);
 			return;
 		}
 		fput(uverbs);
@@ -138,15 +141,26 @@ static void leave_entry(struct pindown_entry *entry, void *unused)
 
 /**
  * pindown_bequeath() - PINDOWN_IOC_BEQUEATH
- * @cache: attached, and of the current process
+ * @cache: of the current process
+ *
+ * An ACQUIRE can hold attached_sem through a fault that never ends, and whoever closes
+ * an orphan would wait for it. So none is under way after this, and none begins.
  *
  * Context: May sleep.
  */
-void pindown_bequeath(struct pindown_cache *cache)
+int pindown_bequeath(struct pindown_cache *cache)
 {
+	bool attached;
+
+	if (down_write_killable(&cache->attached_sem))
+		return -EINTR;
+	attached = cache->attached;
 	WRITE_ONCE(cache->orphan.bequeathed, true);
+	downgrade_write(&cache->attached_sem);
 	pindown_visit_entries(cache, leave_entry, NULL);
 	pindown_reap(cache);
+	up_read(&cache->attached_sem);
+	return attached ? 0 : -ENODEV;
 }
 
 /**

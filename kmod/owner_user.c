@@ -107,7 +107,8 @@ int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie)
 	struct pindown_entry *entry;
 
 	pindown_lock(cache);
-	if (flags == PINDOWN_COLLECT_RETRY && cache->reaper.closed)
+	/* Closing waits for retries, and an orphan is closed by a worker that all users share. */
+	if (flags == PINDOWN_COLLECT_RETRY && (cache->reaper.closed || pindown_is_left(cache)))
 		flags = 0;
 	entry = list_first_entry_or_null(&cache->reaper.retired, struct pindown_entry, reap_link);
 	if (entry)

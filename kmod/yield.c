@@ -78,7 +78,7 @@ static void yield_to_claim(const struct claim *claim)
  */
 void pindown_yield(void)
 {
-	pindown_review_orphans();
+	pindown_review_orphans(current_euid());
 	yield_to_claim(&(struct claim){});
 }
 

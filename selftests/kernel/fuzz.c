@@ -38,6 +38,7 @@ struct fuzzer {
 	struct tally *tally;
 	uint64_t random_state;
 	bool detaches;
+	bool near_the_end;
 };
 
 /* SplitMix64: the same sequence with every libc. */
@@ -463,12 +464,12 @@ static void fuzz_disown(struct fuzzer *f)
 		note_id(f, disown.id);
 }
 
-/* Seldom, since it ends every entry. */
+/* Only near the end of a round, since no ACQUIRE works afterwards. */
 static void fuzz_bequeath(struct fuzzer *f)
 {
 	struct pindown_ioc_bequeath bequeath = { .id = some_id(f) };
 
-	if (!below(f, 16))
+	if (f->near_the_end)
 		fuzz_ioctl(f, PINDOWN_IOC_BEQUEATH, &bequeath);
 }
 
@@ -564,6 +565,7 @@ static void *run_fuzzer(void *arg)
 
 	f->block = map_buffer(PAGE);
 	for (step = 0; step < NR_STEPS; step++) {
+		f->near_the_end = step > NR_STEPS * 8 / 10;
 		roll = below(f, 100);
 		if (roll < 70)
 			call_some_ioctl(f);

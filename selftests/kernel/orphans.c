@@ -225,6 +225,7 @@ TEST_F(orphans, a_bequeathed_key_outlives_its_cache)
 	owner.rkey = cache.slots[slot].rkey;
 	ASSERT_EQ(0, pindown_ioctl(cache.fd, PINDOWN_IOC_BEQUEATH, &bequeath));
 	EXPECT_TRUE(is_dead(&cache, slot));
+	EXPECT_EQ(ENODEV, cache_acquire(&cache, owner.page, PAGE, 0, &slot));
 	cache_close(&cache);
 	EXPECT_TRUE(key_lives(self, &owner));
 	EXPECT_TRUE(cache_exists(self, &owner));

@@ -835,7 +835,8 @@ struct pindown_ioc_wait {
  *
  * For a process that is about to close its uverbs descriptor. All entries die, as
  * at exit. When the cache is closed, those that are held last for as long as any
- * process has that descriptor open. DETACH would revoke them.
+ * process has that descriptor open. DETACH would revoke them. ACQUIRE gives ENODEV
+ * from now on, and COLLECT retries nothing.
  */
 struct pindown_ioc_bequeath {
 	__u32 size;
