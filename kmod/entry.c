@@ -194,10 +194,10 @@ void pindown_queue_dereg(struct pindown_entry *entry)
  */
 bool pindown_queue_if_released(struct pindown_entry *entry)
 {
-	u32 ended = pindown_is_left(entry->cache) ? entry->disowned : 0;
+	bool all_disowned = entry->disowned && !entry->other_holds && pindown_is_left(entry->cache);
 
 	if ((entry->state != PINDOWN_DEAD && entry->state != PINDOWN_UNKEPT) ||
-	    pindown_holders(pindown_note_use(entry)) > ended)
+	    (pindown_holders(pindown_note_use(entry)) && !all_disowned))
 		return false;
 	if (entry->state == PINDOWN_UNKEPT)
 		unlink_entry(entry, PINDOWN_CAUSE_LIMIT);

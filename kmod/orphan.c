@@ -171,6 +171,22 @@ void pindown_orphans_exit(void)
 	cancel_delayed_work_sync(&review);
 }
 
+/*
+ * Holds have no names, and a release may be of one that was disowned. So the entry
+ * gets no new holds, and only a DISOWN is sure to end one of the others.
+ */
+static void disown_a_hold(struct pindown_entry *entry)
+{
+	u32 holds;
+
+	pindown_kill(entry, PINDOWN_CAUSE_REQUEST);
+	holds = pindown_holders(atomic64_read(entry->word));
+	if (entry->disowned)
+		holds = min(holds, entry->other_holds);
+	entry->other_holds = holds ? holds - 1 : 0;
+	entry->disowned = true;
+}
+
 static int disown_slot(struct pindown_cache *cache, struct pindown_ioc_disown *cmd)
 {
 	struct pindown_entry *entry;
@@ -179,7 +195,7 @@ static int disown_slot(struct pindown_cache *cache, struct pindown_ioc_disown *c
 	pindown_lock(cache);
 	entry = xa_load(&cache->entries, cmd->slot);
 	if (entry && pindown_is_published(entry) && entry->slot->lkey == cmd->lkey) {
-		entry->disowned++;
+		disown_a_hold(entry);
 		if (pindown_is_left(cache) && pindown_queue_if_released(entry) &&
 		    pindown_owner_of(entry) == &pindown_user_owner)
 			swap(cmd->cookie, entry->cookie);

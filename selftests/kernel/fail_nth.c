@@ -178,7 +178,7 @@ static void inspect_and_configure(FIXTURE_DATA(fail_nth) * self)
 	must_ioctl(self, PINDOWN_IOC_CONFIGURE, &configure, 0);
 }
 
-/* None of these touches a cache of the caller's own, while its address space lasts. */
+/* None of these ends a hold of the caller's own, while its address space lasts. */
 static void ask_others(FIXTURE_DATA(fail_nth) * self, __u32 id, __u32 held)
 {
 	struct pindown_ioc_check check = { .start = (uintptr_t)self->buffer, .length = PAGE };

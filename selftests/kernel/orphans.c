@@ -231,6 +231,30 @@ TEST_F(orphans, a_bequeathed_key_outlives_its_cache)
 	EXPECT_TRUE(cache_exists(self, &owner));
 }
 
+TEST_F(orphans, a_disown_does_not_outlive_its_hold)
+{
+	struct cache cache = cache_open(self->pd, self->attach_flags);
+	struct owner owner = {
+		.hold = { .id = cache.id, .uverbs_fd = self->pd->context->cmd_fd },
+		.page = map_buffer(PAGE),
+	};
+	struct pindown_ioc_bequeath bequeath = {};
+
+	fill_page(owner.page, SEED);
+	owner.hold.slot = cache_hold(&cache, owner.page, PAGE, REMOTE_ACCESS);
+	ASSERT_EQ(owner.hold.slot, cache_hold(&cache, owner.page, PAGE, REMOTE_ACCESS));
+	owner.hold.lkey = cache.slots[owner.hold.slot].lkey;
+	owner.rkey = cache.slots[owner.hold.slot].rkey;
+
+	/* A child and its parent both let go of the first hold. */
+	ASSERT_EQ(0, disown(self, &owner.hold));
+	cache_release(&cache, owner.hold.slot);
+	ASSERT_EQ(0, pindown_ioctl(cache.fd, PINDOWN_IOC_BEQUEATH, &bequeath));
+	EXPECT_EQ(0, cache_header(&cache).nr_retired);
+	cache_close(&cache);
+	EXPECT_TRUE(key_lives(self, &owner));
+}
+
 TEST_F(orphans, vacate_leaves_a_held_key)
 {
 	struct pindown_ioc_vacate vacate = {

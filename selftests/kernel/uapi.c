@@ -229,9 +229,6 @@ TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
 	ASSERT_EQ(0, call_as_released(fd, PINDOWN_IOC_ACQUIRE, &request));
 	commit.slot = request.slot;
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_COMMIT, &commit));
-	disown.id = attach.id;
-	disown.slot = request.slot;
-	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_DISOWN, &disown));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_WAIT, &wait));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_QUERY, &query));
 	EXPECT_EQ(attach.id, query.id);
@@ -240,6 +237,9 @@ TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_FLUSH, &flush));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_INVALIDATE, &invalidate));
 	EXPECT_EQ(1, invalidate.count);
+	disown.id = attach.id;
+	disown.slot = request.slot;
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_DISOWN, &disown));
 	reap.slot = request.slot;
 	EXPECT_EQ(ENOENT, call_as_released(fd, PINDOWN_IOC_REAP, &reap));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_CONFIGURE, &configure));

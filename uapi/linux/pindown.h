@@ -915,7 +915,8 @@ struct pindown_ioc_vacate {
  * @reserved: zero
  * @cookie: output; if not zero, from COMMIT, and the caller deregisters it
  *
- * It takes effect once the cache's own address space has ended, or after BEQUEATH.
+ * The entry dies at once, so it gets no new holder. The hold ends once the cache's own
+ * address space has ended, or after BEQUEATH.
  * No entry has slot 0, so that only asks whether @uverbs_fd is still the PD's.
  *
  *   EBADF   @uverbs_fd is not open
