@@ -191,10 +191,13 @@ static void lose(struct pindown_watcher *watcher, struct pindown_span *span,
 /*
  * Whether the pages stay the process's own, even if it writes to them later.
  * fork() raises PROTECTION_PAGE, and leaves pinned pages writable.
+ *
+ * SOFT_DIRTY counts as a loss. An adapter's write marks no page, so a checkpoint
+ * finds it only if the pages were pinned for writing anew.
  */
 static bool keeps_pages(const struct mmu_notifier_range *range)
 {
-	if (range->event == MMU_NOTIFY_PROTECTION_VMA || range->event == MMU_NOTIFY_SOFT_DIRTY)
+	if (range->event == MMU_NOTIFY_PROTECTION_VMA)
 		return PINS_SURVIVE_WRITE_PROTECTION;
 	return range->event == MMU_NOTIFY_PROTECTION_PAGE;
 }

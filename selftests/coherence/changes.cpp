@@ -348,8 +348,7 @@ std::vector<Change> changes() {
          [](Cell &) {
              write_file("/proc/self/clear_refs", "4");
              return true;
-         },
-         Change::write_protect},
+         }},
 
         {"migration to another node", migrate, Change::none, "a second NUMA node"},
         {"compaction",

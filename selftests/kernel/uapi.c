@@ -551,6 +551,33 @@ TEST_F(uapi, configure_does_not_hasten_the_sweep)
 	EXPECT_TRUE(seconds() - start > 1.5);
 }
 
+static bool is_soft_dirty(const char *page)
+{
+	int fd = open("/proc/self/pagemap", O_RDONLY);
+	uint64_t entry;
+
+	require(pread(fd, &entry, sizeof(entry), (uintptr_t)page / PAGE * sizeof(entry)) > 0);
+	close(fd);
+	return entry >> 55 & 1;
+}
+
+/* Shared, because the kernel leaves the bit of a small private page alone while it is pinned. */
+TEST_F(uapi, a_checkpoint_finds_the_pages_of_each_acquire)
+{
+	char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int step;
+
+	*page = 1;
+	if (!is_soft_dirty(page))
+		SKIP(return, "needs CONFIG_MEM_SOFT_DIRTY");
+	for (step = 0; step < 3; step++) {
+		ASSERT_EQ(0, acquire(self, page, PAGE, REMOTE_ACCESS));
+		cache_release(&self->cache, self->slot);
+		EXPECT_TRUE(is_soft_dirty(page));
+		write_file("/proc/self/clear_refs", "4");
+	}
+}
+
 TEST_F(uapi, the_pd_stays_until_detach)
 {
 	struct ibv_pd *pd = open_pd(NULL);
