@@ -2,6 +2,7 @@
 /* Which mappings can be watched and cached. */
 #include <linux/hugetlb.h>
 #include <linux/magic.h>
+#include <linux/pkeys.h>
 
 #include "compat.h"
 #include "watcher.h"
@@ -67,6 +68,9 @@ int pindown_check_mappings(unsigned long start, unsigned long end, unsigned int 
 			return -EFAULT;
 		if (!cacheable(vma, how))
 			return -EOPNOTSUPP;
+		/* A thread changes its rights to a key with no system call. */
+		if (vma_pkey(vma) && !(how & PINDOWN_CHECK_ANY_PKEY))
+			return how & PINDOWN_CHECK_FINAL ? -EFAULT : -EOPNOTSUPP;
 		if ((how & PINDOWN_CHECK_FINAL) && only_pinning_can_tell(vma, how))
 			return -EFAULT;
 	}

@@ -167,8 +167,9 @@ int pindown_watch_add(struct pindown_monitor *monitor, struct pindown_ioc_watch 
 	watch->monitor = monitor;
 	watch->cookie = cmd->cookie;
 	watch->check = PINDOWN_CHECK_HUGETLB |
-		       (ib_access_writable(cmd->access) ? PINDOWN_CHECK_WRITE : 0) |
-		       (cmd->flags & PINDOWN_WATCH_ANY_RIGHTS ? PINDOWN_CHECK_ANY_RIGHTS : 0);
+		       (ib_access_writable(cmd->access) ? PINDOWN_CHECK_WRITE : 0);
+	if (cmd->flags & PINDOWN_WATCH_ANY_RIGHTS)
+		watch->check |= PINDOWN_CHECK_ANY_RIGHTS | PINDOWN_CHECK_ANY_PKEY;
 	watch->pinner = cmd->flags & PINDOWN_WATCH_PINNING ? current : NULL;
 
 	err = xa_alloc(&monitor->watches, &watch->handle, NULL,

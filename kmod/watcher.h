@@ -105,6 +105,7 @@ static inline bool pindown_span_suspect(const struct pindown_span *span)
 #define PINDOWN_CHECK_HUGETLB	BIT(1)	/* hugetlb memory will do */
 #define PINDOWN_CHECK_FINAL	BIT(2)	/* no pinning follows to confirm the answer */
 #define PINDOWN_CHECK_ANY_RIGHTS BIT(3)	/* only the pages matter, and not their rights */
+#define PINDOWN_CHECK_ANY_PKEY	BIT(4)	/* memory with a protection key will do */
 int pindown_check_mappings(unsigned long start, unsigned long end, unsigned int how);
 
 /* page_table.c */

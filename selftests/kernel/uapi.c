@@ -578,6 +578,21 @@ TEST_F(uapi, a_checkpoint_finds_the_pages_of_each_acquire)
 	}
 }
 
+TEST_F(uapi, a_protection_key_ends_hits_and_caching)
+{
+	int key = pkey_alloc(0, 0);
+
+	if (key < 0)
+		SKIP(return, "needs protection keys");
+	ASSERT_EQ(0, acquire_buffer(self));
+	cache_release(&self->cache, self->slot);
+	ASSERT_EQ(0, pkey_mprotect(self->buffer + PAGE, PAGE, PROT_READ | PROT_WRITE, key));
+	EXPECT_NE(0, cache_word(&self->cache, self->slot) & PINDOWN_WORD_SLOW);
+	EXPECT_EQ(EOPNOTSUPP, acquire_buffer(self));
+	ASSERT_EQ(0, pkey_mprotect(self->buffer + PAGE, PAGE, PROT_READ | PROT_WRITE, 0));
+	EXPECT_EQ(0, acquire_buffer(self));
+}
+
 TEST_F(uapi, the_pd_stays_until_detach)
 {
 	struct ibv_pd *pd = open_pd(NULL);

@@ -195,6 +195,20 @@ TEST_F(watch, any_rights_binds_the_start_of_a_watch_but_not_its_recheck)
 	EXPECT_EQ(EFAULT, watch_with(self, PINDOWN_WATCH_ANY_RIGHTS, 0));
 }
 
+TEST_F(watch, only_any_rights_goes_with_a_protection_key)
+{
+	int key = pkey_alloc(0, 0);
+
+	if (key < 0)
+		SKIP(return, "needs protection keys");
+	ASSERT_EQ(0, watch_buffer(self));
+	ASSERT_EQ(0, pkey_mprotect(self->buffer, PAGE, PROT_READ | PROT_WRITE, key));
+	EXPECT_EQ(state(self) == PINDOWN_WATCH_CHANGED ? ESTALE : EFAULT, recheck(self));
+	EXPECT_EQ(EOPNOTSUPP, watch_buffer(self));
+	ASSERT_EQ(0, watch_with(self, PINDOWN_WATCH_ANY_RIGHTS, 0));
+	EXPECT_EQ(0, recheck(self));
+}
+
 TEST_F(watch, a_watch_ends_another_even_if_it_fails)
 {
 	uint32_t first;
