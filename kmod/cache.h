@@ -74,6 +74,7 @@ struct pindown_entry {
 	u8 margin;			/* PINDOWN_SLOT_MARGIN */
 	u8 reason;			/* for its miss */
 	bool late;			/* see pindown_lru_is_late() */
+	bool kept;			/* by the driver, at an attempt to deregister it */
 	bool disowned;			/* some of its holds end when the process leaves */
 	u32 other_holds;		/* then: at most this many do not */
 	unsigned long uncharged;	/* the bytes that its death gave back */

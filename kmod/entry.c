@@ -69,6 +69,8 @@ void pindown_entry_free(struct pindown_entry *entry)
 	pindown_return_slack(entry);
 	if (entry->state >= PINDOWN_QUEUED)
 		pindown_unpinning_ends(entry);
+	if (entry->kept)
+		cache->table.header->nr_kept--;
 	xa_erase(&cache->entries, entry->id);
 	pindown_unlock(cache);
 	kmem_cache_free(pindown_entry_slab, entry);

@@ -104,6 +104,7 @@ int pindown_commit(struct pindown_cache *cache, const struct pindown_ioc_commit 
  */
 int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie)
 {
+	struct pindown_header *header = cache->table.header;
 	struct pindown_entry *entry;
 
 	pindown_lock(cache);
@@ -115,9 +116,10 @@ int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie)
 		*cookie = entry->cookie;
 	if (entry && flags != PINDOWN_COLLECT_PEEK) {
 		list_del(&entry->reap_link);
-		cache->table.header->nr_retired--;
 		if (flags == PINDOWN_COLLECT_RETRY)
 			pindown_retry_later(entry);
+		/* After nr_kept has grown. Pairs with user space's acquiring load. */
+		smp_store_release(&header->nr_retired, header->nr_retired - 1);
 	}
 	pindown_unlock(cache);
 	if (!entry)

@@ -128,6 +128,8 @@ void pindown_retry_later(struct pindown_entry *entry)
 	entry->state = PINDOWN_QUEUED;
 	list_add_tail(&entry->reap_link, &entry->cache->reaper.failed);
 	entry->cache->reaper.nr_added++;
+	entry->cache->table.header->nr_kept += !entry->kept;
+	entry->kept = true;
 }
 
 /**

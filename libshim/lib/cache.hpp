@@ -79,7 +79,7 @@ bool grow_table(Attachment &attachment, uint32_t full_at);
 // collect.cpp
 bool device_is_open(const pindown_cache &cache);
 void collect(pindown_cache &cache, bool device_open);
-void collect(pindown_cache &cache);
+int collect(pindown_cache &cache);
 void drop_idle_windows(pindown_cache &cache);
 int flush(pindown_cache &cache, uint64_t min_length);
 

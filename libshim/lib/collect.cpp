@@ -34,9 +34,15 @@ void collect(pindown_cache &cache, bool device_open) {
     }
 }
 
-void collect(pindown_cache &cache) {
-    if (cache.has_retired())
+// Gives EIO while the driver keeps an MR that it was told to end, whoever tried that.
+int collect(pindown_cache &cache) {
+    if (!cache.attached())
+        return 0;
+    const pindown_header &header = cache.table().header();
+    // Pairs with the release in the kernel's pindown_collect().
+    if (__atomic_load_n(&header.nr_retired, __ATOMIC_ACQUIRE) != 0)
         collect(cache, device_is_open(cache));
+    return peek(header.nr_kept) != 0 ? EIO : 0;
 }
 
 void drop_idle_windows(pindown_cache &cache) {

@@ -339,8 +339,11 @@ static bool deregistration_fails(FIXTURE_DATA(fail_nth) * self, struct ibv_pd *p
 	/* A cache that has let its PD go cannot try later. */
 	if (struck && request == PINDOWN_IOC_DETACH)
 		require(count_mrs() == mrs);
-	if (struck)
-		require(eventually(count_mrs() == mrs && !pinned_bytes(getpid())));
+	if (struck) {
+		require(cache_header(&cache).nr_kept || count_mrs() == mrs);
+		require(eventually(count_mrs() == mrs && !pinned_bytes(getpid()) &&
+				   !cache_header(&cache).nr_kept));
+	}
 	cache_close(&cache);
 	return struck;
 }

@@ -112,7 +112,9 @@ TEST_F(yield, a_registration_to_retry_comes_again_by_itself)
 	/* Now the worker that the flush woke has run, and only a sweep is left to do it. */
 	EXPECT_EQ(mr, collect(&cache, PINDOWN_COLLECT_RETRY));
 	ASSERT_TRUE(eventually(nr_retired(&cache) == 1));
+	EXPECT_EQ(1, cache_header(&cache).nr_kept);
 	EXPECT_EQ(mr, collect(&cache, 0));
+	EXPECT_EQ(0, cache_header(&cache).nr_kept);
 	EXPECT_EQ(NULL, collect(&cache, 0));
 }
 

@@ -134,6 +134,8 @@ enum pindown_policy {
  * @policy: the enum pindown_policy in force
  * @nr_retired: how many registrations wait for PINDOWN_IOC_COLLECT
  * @detached: 1 once DETACH, VACATE or the device's removal has ended the cache
+ * @nr_kept: how many registrations the driver has refused to end, and are to be tried
+ *	again. Their keys still work. Read it after @nr_retired, with acquire ordering.
  * @reserved: zero
  */
 struct pindown_header {
@@ -141,7 +143,8 @@ struct pindown_header {
 	__u32 policy;
 	__u32 nr_retired;
 	__u32 detached;
-	__u32 reserved[12];
+	__u32 nr_kept;
+	__u32 reserved[11];
 };
 
 /**
@@ -369,7 +372,8 @@ struct pindown_ioc_reap {
  * @id: the cache
  * @reserved: zero
  *
- * Idle ones are deregistered on return, held ones at their last release.
+ * Idle ones are deregistered on return, held ones at their last release. If the
+ * driver refuses, here or in FLUSH, pindown_header.nr_kept tells.
  *
  *   EINVAL  empty or overflowing range
  */
