@@ -182,6 +182,25 @@ static int miss(struct pindown_cache *cache, const struct pindown_range *range,
 	return pindown_owner_of(entry)->register_entry(entry, cmd);
 }
 
+static void kill_entry(struct pindown_entry *entry, void *unused)
+{
+	pindown_kill(entry, PINDOWN_CAUSE_REQUEST);
+}
+
+/* An MR stays charged to the rdma cgroup that made it, and YIELD knows only one for a cache. */
+static void follow_cgroup(struct pindown_cache *cache)
+{
+	struct pindown_rdma_cgroup now = pindown_rdma_cgroup();
+
+	if (now.own == READ_ONCE(cache->cgroup.own) && now.top == READ_ONCE(cache->cgroup.top))
+		return;
+	pindown_visit_entries(cache, kill_entry, NULL);
+	pindown_lock(cache);
+	WRITE_ONCE(cache->cgroup.own, now.own);
+	WRITE_ONCE(cache->cgroup.top, now.top);
+	pindown_unlock(cache);
+}
+
 static int find_or_register(struct pindown_cache *cache, struct pindown_range *want,
 			    struct pindown_ioc_acquire *cmd)
 {
@@ -201,6 +220,7 @@ static int find_or_register(struct pindown_cache *cache, struct pindown_range *w
 	if (err)
 		return err;
 
+	follow_cgroup(cache);
 	/* First, so that a dead entry's slot, and the hints to it, serve again. */
 	pindown_reap_for_miss(cache, false);
 	if (want->access & PINDOWN_ACCESS_EXACT)

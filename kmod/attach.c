@@ -111,7 +111,6 @@ static struct pindown_cache *new_cache(u32 flags)
 	cache->identity.flags = flags;
 	cache->identity.uid = current_euid();
 	cache->identity.user_ns = get_user_ns(current_user_ns());
-	cache->identity.rdma_cgroup = pindown_rdma_cgroup();
 	cache->identity.pid = get_pid(task_tgid(current));
 	get_task_comm(cache->identity.comm, current->group_leader);
 	cache->settings = (struct pindown_settings){
@@ -120,6 +119,7 @@ static struct pindown_cache *new_cache(u32 flags)
 		.policy = PINDOWN_POLICY_EXACT,
 	};
 	cache->policy = PINDOWN_POLICY_OFF;
+	cache->cgroup = pindown_rdma_cgroup();
 
 	init_rwsem(&cache->attached_sem);
 	xa_init_flags(&cache->entries, XA_FLAGS_ALLOC1 | XA_FLAGS_ACCOUNT);

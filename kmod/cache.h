@@ -149,7 +149,6 @@ struct pindown_identity {
 	u32 flags;			/* PINDOWN_ATTACH_* */
 	kuid_t uid;
 	struct user_namespace *user_ns;
-	const void *rdma_cgroup;	/* only compared; NULL for the root */
 	struct pid *pid;
 	char comm[TASK_COMM_LEN];
 	char job[sizeof_field(struct pindown_ioc_attach, job)];
@@ -201,6 +200,7 @@ struct pindown_cache {
 	unsigned long pinned;		/* by live entries: see pindown_overlap_size() */
 	struct pindown_counters counters;
 	struct pindown_misses misses;
+	struct pindown_rdma_cgroup cgroup;	/* of its live entries; read without the lock */
 	u32 policy;			/* the one in force */
 	bool has_refused;		/* any memory, ever; read without the lock */
 

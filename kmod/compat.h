@@ -14,19 +14,26 @@
 
 #include "probed.h"
 
-/* Names the current task's rdma cgroup, or is NULL for the root. */
-static inline const void *pindown_rdma_cgroup(void)
-{
-	struct cgroup_subsys_state *css = NULL;
+/* Both are only compared, and NULL for the root, which has no limit. */
+struct pindown_rdma_cgroup {
+	const void *own;
+	const void *top;	/* its highest ancestor that can have a limit, or itself */
+};
 
+static inline struct pindown_rdma_cgroup pindown_rdma_cgroup(void)
+{
+	struct pindown_rdma_cgroup cgroup = {};
 #ifdef CONFIG_CGROUP_RDMA
+	struct cgroup_subsys_state *css;
+
 	rcu_read_lock();
-	css = task_css(current, rdma_cgrp_id);
-	if (!css || !css->parent)
-		css = NULL;
+	for (css = task_css(current, rdma_cgrp_id); css && css->parent; css = css->parent) {
+		cgroup.own = cgroup.own ?: css;
+		cgroup.top = css;
+	}
 	rcu_read_unlock();
 #endif
-	return css;
+	return cgroup;
 }
 
 /* The tightest memory.max over the current task, in pages. */

@@ -121,7 +121,7 @@ static int do_attach(struct call *call)
 	if (!IS_ERR(cache)) {
 		call->arg.attach.id = cache->id;
 		call->arg.attach.driver = cache->identity.driver;
-		call->arg.attach.in_rdma_cgroup = !!cache->identity.rdma_cgroup;
+		call->arg.attach.in_rdma_cgroup = !!cache->cgroup.own;
 		/* Pairs with cache_of(). */
 		smp_store_release(&descriptor->cache, cache);
 	}

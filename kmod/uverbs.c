@@ -190,6 +190,22 @@ bool pindown_pd_is_busy(const struct pindown_pd *held, int nr_holds)
 }
 
 /**
+ * pindown_cgroup_is_full() - whether some rdma.max above the current task allows no more objects
+ * @device: which the caller keeps from being removed
+ *
+ * Context: May sleep.
+ */
+bool pindown_cgroup_is_full(struct ib_device *device)
+{
+	struct ib_rdmacg_object probe __maybe_unused;
+
+	if (ib_rdmacg_try_charge(&probe, device, RDMACG_RESOURCE_HCA_OBJECT))
+		return true;
+	ib_rdmacg_uncharge(&probe, device, RDMACG_RESOURCE_HCA_OBJECT);
+	return false;
+}
+
+/**
  * pindown_mr_register() - register memory of the current task, within its limits
  * @mr: set on success
  * @pd: held

@@ -42,6 +42,7 @@ int pindown_pd_hold(struct pindown_pd *held, struct ib_device *device,
 		    int uverbs_fd, u32 handle);
 void pindown_pd_drop(struct pindown_pd *held);
 bool pindown_pd_is_busy(const struct pindown_pd *held, int nr_holds);
+bool pindown_cgroup_is_full(struct ib_device *device);
 int pindown_mr_register(struct pindown_mr *mr, struct ib_pd *pd,
 			const struct pindown_range *range);
 int pindown_mr_deregister(struct pindown_mr *mr);

@@ -38,7 +38,27 @@ struct claim {
 	u32 pd_handle;
 };
 
-static bool in_the_way(const struct pindown_cache *cache, const struct claim *claim)
+/*
+ * A module cannot read rdma.max, so any ancestor that two cgroups share may have the
+ * limit. They may be of different jobs, so a cousin yields only to a caller at a limit.
+ */
+static bool shares_a_limit(struct pindown_cache *cache)
+{
+	struct pindown_rdma_cgroup ours = pindown_rdma_cgroup();
+	bool full;
+
+	if (!ours.top || ours.top != READ_ONCE(cache->cgroup.top))
+		return false;
+	if (ours.own == READ_ONCE(cache->cgroup.own))
+		return true;
+	if (!down_read_trylock(&cache->attached_sem))
+		return false;
+	full = cache->attached && pindown_cgroup_is_full(cache->pd.pd->device);
+	up_read(&cache->attached_sem);
+	return full;
+}
+
+static bool in_the_way(struct pindown_cache *cache, const struct claim *claim)
 {
 	const struct pindown_identity *its = &cache->identity;
 
@@ -46,8 +66,7 @@ static bool in_the_way(const struct pindown_cache *cache, const struct claim *cl
 		return pindown_is_on_file(cache, claim->uverbs) && its->pd_handle == claim->pd_handle;
 	if (pindown_is_mine(cache))
 		return false;
-	return uid_eq(its->uid, current_euid()) ||
-	       (its->rdma_cgroup && its->rdma_cgroup == pindown_rdma_cgroup());
+	return uid_eq(its->uid, current_euid()) || shares_a_limit(cache);
 }
 
 /* In two passes, so that the collectors work side by side. */

@@ -13,6 +13,8 @@
 #define OTHER_USER	1002
 #define JOB_CGROUP	CGROUPS "pindown-job"
 #define OTHER_CGROUP	CGROUPS "pindown-other"
+#define SERVER_CGROUP	JOB_CGROUP "/server"
+#define SIDECAR_CGROUP	JOB_CGROUP "/sidecar"
 
 FIXTURE(yield) {
 	struct ibv_pd *pd;
@@ -257,6 +259,7 @@ struct neighbour {
 	struct ibv_pd *pd;	/* inherited; it opens its own if there is none */
 	enum collector collector;
 	bool holds;		/* one more page */
+	const char *moves_to;	/* a cgroup, and makes one more idle entry there */
 	pid_t pid;
 	__u32 id;
 };
@@ -278,6 +281,10 @@ static int run_neighbour(const struct neighbour *it, int ready)
 	join(it->uid, it->cgroup);
 	cache = cache_open(it->pd ?: open_pd(NULL), it->collector ? PINDOWN_ATTACH_TRACK : 0);
 	add_idle_entry(&cache);
+	if (it->moves_to) {
+		enter_cgroup(it->moves_to);
+		add_idle_entry(&cache);
+	}
 	if (it->holds)
 		hold_new_buffer(&cache, PAGE);
 	if (it->collector)
@@ -372,6 +379,36 @@ TEST_F(yield, it_reaches_another_user_only_in_the_same_rdma_cgroup)
 	EXPECT_TRUE(has_yielded(self, &ours));
 	EXPECT_FALSE(has_yielded(self, &in_other));
 	EXPECT_FALSE(has_yielded(self, &in_root));
+}
+
+TEST_F(yield, it_reaches_a_cousin_only_at_a_limit_and_follows_a_move)
+{
+	struct neighbour server, moved, outsider;
+	char limit[128];
+
+	if (!in_guest())
+		SKIP(return, "creates cgroups: needs pindown_guest");
+	if (!has_memory_cgroups() || !has_line(CGROUPS "cgroup.controllers", "*rdma*"))
+		SKIP(return, "needs cgroup v2 with CONFIG_MEMCG and CONFIG_CGROUP_RDMA");
+	enable_controller("rdma");
+	create_cgroup(OTHER_CGROUP);
+	create_cgroup(JOB_CGROUP);
+	write_file(JOB_CGROUP "/cgroup.subtree_control", "+rdma");
+	create_cgroup(SERVER_CGROUP);
+	create_cgroup(SIDECAR_CGROUP);
+	server = start(self, (struct neighbour){ OTHER_USER, SERVER_CGROUP });
+	outsider = start(self, (struct neighbour){ OTHER_USER, OTHER_CGROUP });
+	moved = start(self, (struct neighbour){ 0, OTHER_CGROUP, .moves_to = SIDECAR_CGROUP });
+
+	ASSERT_EQ(0, in_child(yield_as(USER, SIDECAR_CGROUP)));
+	EXPECT_EQ(0, pinned_bytes(moved.pid));
+	EXPECT_FALSE(has_yielded(self, &server));
+
+	snprintf(limit, sizeof(limit), "%s hca_object=1", self->pd->context->device->name);
+	write_file(JOB_CGROUP "/rdma.max", limit);
+	ASSERT_EQ(0, in_child(yield_as(USER, SIDECAR_CGROUP)));
+	EXPECT_TRUE(has_yielded(self, &server));
+	EXPECT_FALSE(has_yielded(self, &outsider));
 }
 
 /* The wait is bounded, and a busy machine can use it up. So the caller may try again. */

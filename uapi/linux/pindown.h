@@ -879,7 +879,9 @@ struct pindown_ioc_check {
  * @flags: zero
  *
  * Those are the other processes with the caller's user, or in its rdma cgroup if
- * that is not the root. It waits up to a second for those that use TRACK and WAIT.
+ * that is not the root. While the caller is at an rdma.max, they are also those whose
+ * cgroup shares an ancestor with the caller's, other than the root. A cache is in the
+ * cgroup of its last miss. It waits up to a second for those that use TRACK and WAIT.
  */
 struct pindown_ioc_yield {
 	__u32 size;
