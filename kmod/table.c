@@ -5,6 +5,7 @@
 
 #define ELEMENT_SIZE sizeof(struct pindown_slot)
 #define ARRAY_BYTES (PINDOWN_MAX_SLOTS * ELEMENT_SIZE)
+#define FIRST_SLOTS 1024U
 
 static_assert(sizeof(struct pindown_word) == ELEMENT_SIZE);
 static_assert(sizeof(struct pindown_header) == ELEMENT_SIZE);
@@ -114,9 +115,20 @@ void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey)
 		WRITE_ONCE(header->nr_slots, entry->id + 1);
 }
 
+/*
+ * A snapshot or a garbage collector reads all that is mapped, so a fault makes the pages
+ * that a table which doubles can have mapped. No more, as some kernels cannot charge them.
+ */
 static vm_fault_t table_fault(struct vm_fault *fault)
 {
-	return pindown_pages_fault(fault->vma->vm_private_data, fault->pgoff, fault);
+	struct pindown_table *table = fault->vma->vm_private_data;
+	bool words = fault->pgoff >= PHYS_PFN(PINDOWN_MMAP_WORDS);
+	u64 id = (PFN_PHYS(fault->pgoff) - (words ? PINDOWN_MMAP_WORDS : 0)) / ELEMENT_SIZE;
+	u32 readable = clamp(2 * READ_ONCE(table->header->nr_slots), FIRST_SLOTS, PINDOWN_MAX_SLOTS);
+
+	if (id < readable && !(words ? word_at(table, id) : slot_at(table, id)))
+		return VM_FAULT_OOM;
+	return pindown_pages_fault(&table->pages, fault->pgoff, fault);
 }
 
 static const struct vm_operations_struct table_ops = {
@@ -144,7 +156,7 @@ int pindown_table_mmap(struct pindown_table *table, struct vm_area_struct *vma)
 
 	vm_flags_mod(vma, VM_DONTCOPY | VM_DONTDUMP | (length == ARRAY_BYTES ? VM_DONTEXPAND : 0),
 		     slots ? VM_MAYWRITE : 0);
-	vma->vm_private_data = &table->pages;
+	vma->vm_private_data = table;
 	vma->vm_ops = &table_ops;
 	return 0;
 }

@@ -354,6 +354,10 @@ static vm_fault_t states_fault(struct vm_fault *fault)
 	struct pindown_monitor *monitor = fault->vma->vm_private_data;
 	bool own = fault->vma->vm_mm == monitor->watcher->notifier.mm;
 
+	/* So that all of it can be read, but only where the reader pays for the pages. */
+	if (own && (GFP_MAPPABLE & __GFP_ACCOUNT) &&
+	    !pindown_pages_at(&monitor->states, PFN_PHYS(fault->pgoff), NULL))
+		return VM_FAULT_OOM;
 	return pindown_pages_fault(&monitor->states, own ? fault->pgoff : PHYS_PFN(ZEROES), fault);
 }
 

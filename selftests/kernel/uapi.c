@@ -722,6 +722,16 @@ TEST_F(uapi, a_table_that_is_mapped_in_part_fills_up_and_grows)
 	EXPECT_EQ(per_page - 1, cache_query(&self->cache).held_entries);
 }
 
+TEST_F(uapi, the_start_of_the_table_can_be_read_before_it_is_used)
+{
+	uint32_t slot;
+
+	for (slot = 1; slot < 1024; slot++) {
+		ASSERT_EQ(0, self->cache.slots[slot].end);
+		ASSERT_TRUE(is_dead(&self->cache, slot));
+	}
+}
+
 TEST_F(uapi, no_mremap_makes_a_slot_writable)
 {
 	size_t both_arrays = PINDOWN_MMAP_WORDS + TABLE_SIZE;

@@ -44,9 +44,9 @@
  * The shared table is two arrays of PINDOWN_MAX_SLOTS elements, each mapped
  * MAP_SHARED at its offset: struct pindown_slot (read-only) and struct
  * pindown_word. Their elements 0 are a struct pindown_header and a struct
- * pindown_notes. Elements from header.nr_slots on may raise SIGBUS. A child
- * inherits neither. A mapping of less than a whole array can grow with mremap():
- * see pindown_ioc_acquire.
+ * pindown_notes. Elements beyond the first 1,024, and beyond twice header.nr_slots,
+ * may raise SIGBUS. A child inherits neither array. A mapping of less than a whole
+ * array can grow with mremap(): see pindown_ioc_acquire.
  *
  * To acquire: find a slot that matches and whose word has no PINDOWN_WORD_SLOW
  * bit. Add HOLDER and HIT to the word, and read it with acquire ordering. If it
