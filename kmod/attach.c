@@ -120,6 +120,7 @@ static struct pindown_cache *new_cache(u32 flags)
 	};
 	cache->policy = PINDOWN_POLICY_OFF;
 	cache->cgroup = pindown_rdma_cgroup();
+	pindown_note_memcg(cache);
 
 	init_rwsem(&cache->attached_sem);
 	xa_init_flags(&cache->entries, XA_FLAGS_ALLOC1 | XA_FLAGS_ACCOUNT);

@@ -202,6 +202,7 @@ struct pindown_cache {
 	struct pindown_misses misses;
 	struct pindown_rdma_cgroup cgroup;	/* of its live entries; read without the lock */
 	u32 policy;			/* the one in force */
+	unsigned long memcg_entries;	/* see pindown_note_memcg(); read without the lock */
 	bool has_refused;		/* any memory, ever; read without the lock */
 
 	struct pindown_node_usage *usage[];	/* by NUMA node */
@@ -342,6 +343,7 @@ unsigned long pindown_evict_overlapping(struct pindown_entry *pending);
 unsigned long pindown_evict_for_pressure(struct pindown_node_usage *usage);
 
 /* limits.c */
+void pindown_note_memcg(struct pindown_cache *cache);
 u64 pindown_largest_entry(const struct pindown_cache *cache);
 bool pindown_fit_limits(struct pindown_cache *cache, bool for_passing);
 bool pindown_fit_overlap(struct pindown_entry *pending);

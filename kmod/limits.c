@@ -16,6 +16,10 @@
 #define MAX_OVERLAP 8
 #define FREE_OVERLAP SZ_8M
 
+/* What an entry leaves behind: its slot, its word, its ghosts and the library's hints. */
+#define BYTES_PER_SLOT 256
+#define TABLE_SHARE 64		/* of memory.max, for a process */
+
 static unsigned long used(const struct pindown_cache *cache, enum pindown_scope scope,
 			  enum pindown_unit unit)
 {
@@ -29,7 +33,22 @@ static u64 limit(const struct pindown_cache *cache, enum pindown_scope scope,
 		return READ_ONCE(cache->settings.limit[unit]);
 	if (scope == PINDOWN_DEVICE)
 		return unit == PINDOWN_ENTRIES ? cache->identity.device_entries : U64_MAX;
+	if (scope == PINDOWN_PROCESS && unit == PINDOWN_ENTRIES)
+		return min_t(u64, pindown_admin_limit(scope, unit), READ_ONCE(cache->memcg_entries));
 	return pindown_admin_limit(scope, unit);
+}
+
+/**
+ * pindown_note_memcg() - limit a process's entries to what its memory.max can spare
+ * @cache: of the current process
+ *
+ * Reclaim can take entries back, but not the table that they have grown.
+ */
+void pindown_note_memcg(struct pindown_cache *cache)
+{
+	unsigned long pages = min(pindown_memcg_limit(), PHYS_PFN(ULONG_MAX));
+
+	WRITE_ONCE(cache->memcg_entries, PFN_PHYS(pages) / TABLE_SHARE / BYTES_PER_SLOT);
 }
 
 /* A quarter of RLIMIT_MEMLOCK stays free, for pins that we never hear of. */

@@ -110,6 +110,7 @@ static void charge_if_it_fits(struct pindown_entry *entry)
 
 	if (bytes > largest)
 		return;
+	pindown_note_memcg(cache);
 	if (before > largest / 2 || pindown_has_evicted(cache))
 		entry->late = pindown_update_order(cache, entry->range.start);
 	pindown_charge_entry(entry);

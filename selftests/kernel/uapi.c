@@ -732,6 +732,31 @@ TEST_F(uapi, the_start_of_the_table_can_be_read_before_it_is_used)
 	}
 }
 
+static int fill_a_table(struct ibv_pd *pd, size_t most_slots)
+{
+	char *buffer = map_buffer(2 * most_slots);
+	struct cache cache;
+	size_t i;
+
+	enter_cgroup(CGROUP);
+	cache = cache_open(pd, 0);
+	for (i = 0; i < 2 * most_slots; i++)
+		cache_release(&cache, cache_hold(&cache, buffer + i, 1, REMOTE_ACCESS));
+	/* A new entry takes its slot before it evicts. */
+	return cache_header(&cache).nr_slots > most_slots + 8;
+}
+
+TEST_F(uapi, a_table_takes_a_small_share_of_a_memory_cgroup)
+{
+	if (!in_guest())
+		SKIP(return, "makes a cgroup: needs pindown_guest");
+	if (!has_memory_cgroups())
+		SKIP(return, "needs cgroup v2 with CONFIG_MEMCG");
+	create_cgroup(CGROUP);
+	limit_cgroup(CGROUP, 16 * MiB);
+	EXPECT_EQ(0, in_child(fill_a_table(self->pd, 1024)));
+}
+
 TEST_F(uapi, no_mremap_makes_a_slot_writable)
 {
 	size_t both_arrays = PINDOWN_MMAP_WORDS + TABLE_SIZE;
