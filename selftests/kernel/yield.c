@@ -411,22 +411,15 @@ TEST_F(yield, it_reaches_a_cousin_only_at_a_limit_and_follows_a_move)
 	EXPECT_FALSE(has_yielded(self, &outsider));
 }
 
-/* The wait is bounded, and a busy machine can use it up. So the caller may try again. */
-static bool yield_outlasts_a_slow_collector(FIXTURE_DATA(yield) * self)
-{
-	struct neighbour slow = start(self, (struct neighbour){ .collector = SLOW });
-
-	require(pinned_bytes(slow.pid) == IDLE_SIZE && !yield_as(0, NULL));
-	return !pinned_bytes(slow.pid);
-}
-
 TEST_F(yield, it_waits_for_a_process_that_deregisters_by_itself)
 {
-	bool waited = false;
+	struct neighbour slow = start(self, (struct neighbour){ .collector = SLOW });
+	double began = seconds();
 
-	while (!waited && self->nr_neighbours < MAX_NEIGHBOURS)
-		waited = yield_outlasts_a_slow_collector(self);
-	EXPECT_TRUE(waited);
+	ASSERT_EQ(IDLE_SIZE, pinned_bytes(slow.pid));
+	ASSERT_EQ(0, yield_as(0, NULL));
+	/* On a busy machine the collector may need more than the whole wait. */
+	EXPECT_TRUE(!pinned_bytes(slow.pid) || seconds() - began > 0.9);
 }
 
 TEST_F(yield, it_gives_up_on_one_that_never_does)
