@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 /* A held key lasts as a plain MR would: past its process, until its uverbs file is closed. */
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <pthread.h>
 #include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 #include "kselftest_harness.h"
 #include "helpers.h"
@@ -229,6 +234,52 @@ TEST_F(orphans, a_bequeathed_key_outlives_its_cache)
 	cache_close(&cache);
 	EXPECT_TRUE(key_lives(self, &owner));
 	EXPECT_TRUE(cache_exists(self, &owner));
+}
+
+static char *stuck_page;
+
+static void *acquire_for_ever(void *cache)
+{
+	__u32 slot;
+
+	cache_acquire(cache, stuck_page, PAGE, LOCAL_ACCESS, &slot);
+	return NULL;
+}
+
+static int bequeath_beside_a_fault(struct ibv_pd *pd, int ready)
+{
+	int faults = syscall(SYS_userfaultfd, 0);
+	struct uffdio_register range = { .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct pindown_ioc_bequeath bequeath = {};
+	struct cache cache = cache_open(pd, 0);
+	struct uffd_msg fault;
+	pthread_t thread;
+
+	stuck_page = map_buffer(PAGE);
+	range.range = (struct uffdio_range){ (uintptr_t)stuck_page, PAGE };
+	require(!ioctl(faults, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }));
+	require(!ioctl(faults, UFFDIO_REGISTER, &range));
+	require(!pthread_create(&thread, NULL, acquire_for_ever, &cache));
+	require(read(faults, &fault, sizeof(fault)) == sizeof(fault) && write(ready, "", 1) == 1);
+	return pindown_ioctl(cache.fd, PINDOWN_IOC_BEQUEATH, &bequeath);
+}
+
+/* Or the worker that closes everybody's orphans would be the one to wait. */
+TEST_F(orphans, bequeath_waits_for_an_acquire_and_can_be_killed)
+{
+	int ready[2];
+	pid_t child;
+	char byte;
+
+	if (!exists("/proc/sys/vm/unprivileged_userfaultfd"))
+		SKIP(return, "needs CONFIG_USERFAULTFD");
+	ASSERT_EQ(0, pipe(ready));
+	child = spawn(bequeath_beside_a_fault(self->pd, ready[1]));
+	close(ready[1]);
+	ASSERT_EQ(1, read(ready[0], &byte, 1));
+	EXPECT_EQ(0, poll(&(struct pollfd){ .fd = ready[0] }, 1, 300));
+	kill(child, SIGKILL);
+	EXPECT_EQ(128 + SIGKILL, wait_for(child));
 }
 
 TEST_F(orphans, a_disown_does_not_outlive_its_hold)
