@@ -328,20 +328,18 @@ static int count_dead(struct client *client, const uint32_t slots[NUMA_CHUNKS])
 	return dead;
 }
 
+#define SPOILT 2
+
 /* Node 0's entries are the oldest and as idle as any: only their node can spare them. */
-TEST_F(reclaim, pressure_on_one_numa_node_leaves_the_other_alone)
+static int fill_node_1(size_t filler_size)
 {
-	size_t offset, filler_size = node_memory(1) / CHUNK * 11 / 10 * CHUNK;
 	char *chunks[2][NUMA_CHUNKS], *filler;
 	uint32_t slots[2][NUMA_CHUNKS];
 	unsigned long compaction;
 	struct client client;
+	size_t offset;
 	int node, i;
 
-	if (!has_two_nodes(4 * NUMA_CHUNKS * CHUNK))
-		SKIP(return, "needs CONFIG_NUMA, and two nodes of 128 MiB");
-	if (!has_swap(filler_size))
-		SKIP(return, "needs more swap than node 1 has memory");
 	/* Node 0 must have no reason of its own to reclaim. */
 	write_file(VM "drop_caches", "3");
 
@@ -350,25 +348,40 @@ TEST_F(reclaim, pressure_on_one_numa_node_leaves_the_other_alone)
 	for (node = 0; node < 2; node++) {
 		for (i = 0; i < NUMA_CHUNKS; i++) {
 			chunks[node][i] = map_buffer(CHUNK);
-			ASSERT_TRUE(bind_to_node(chunks[node][i], CHUNK, node));
+			require(bind_to_node(chunks[node][i], CHUNK, node));
 			slots[node][i] = use(&client, chunks[node][i], CHUNK);
 		}
 	}
 
 	filler = map_buffer(filler_size);
-	ASSERT_TRUE(bind_to_node(filler, filler_size, 1));
+	require(bind_to_node(filler, filler_size, 1));
 	for (offset = 0; offset < filler_size; offset += PAGE)
 		filler[offset] = 1;
 	unmap_buffer(filler, filler_size);
 
-	ASSERT_LT(0, deaths(&client, PINDOWN_CAUSE_PRESSURE));
+	require(deaths(&client, PINDOWN_CAUSE_PRESSURE) && count_dead(&client, slots[1]));
+	/* Compaction frees idle pins on every node. */
 	if (count_dead(&client, slots[0]) && direct_compaction() != compaction)
-		SKIP(return, "compaction ran, and that frees idle pins on every node");
-	EXPECT_LT(0, count_dead(&client, slots[1]));
-	EXPECT_EQ(0, count_dead(&client, slots[0]));
+		return SPOILT;
+	require(!count_dead(&client, slots[0]));
 	for (i = 0; i < NUMA_CHUNKS; i++)
 		use(&client, chunks[0][i], CHUNK);
-	EXPECT_EQ(2 * NUMA_CHUNKS, cache_query(&client.cache).counters.misses);
+	require(cache_query(&client.cache).counters.misses == 2 * NUMA_CHUNKS);
+	return 0;
+}
+
+TEST_F(reclaim, pressure_on_one_numa_node_leaves_the_other_alone)
+{
+	size_t filler_size = node_memory(1) / CHUNK * 11 / 10 * CHUNK;
+	int tries = 0, status;
+
+	if (!has_two_nodes(4 * NUMA_CHUNKS * CHUNK))
+		SKIP(return, "needs CONFIG_NUMA, and two nodes of 128 MiB");
+	if (!has_swap(filler_size))
+		SKIP(return, "needs more swap than node 1 has memory");
+	while ((status = in_child(fill_node_1(filler_size))) == SPOILT && ++tries < 3)
+		TH_LOG("compaction spoilt try %d", tries);
+	EXPECT_EQ(0, status);
 }
 
 TEST_F(reclaim, an_attempt_to_migrate_unpins_so_that_a_retry_succeeds)
