@@ -430,7 +430,7 @@ static void fuzz_device(struct fuzzer *f)
 {
 	struct pindown_ioc_device device = { .flags = below(f, 9) };
 
-	strncpy(device.name, getenv("PINDOWN_TEST_DEVICE") ?: "", sizeof(device.name) - 1);
+	snprintf(device.name, sizeof(device.name), "%s", getenv("PINDOWN_TEST_DEVICE") ?: "");
 	memset(device.name, 'x', one_of(f, 0, below(f, sizeof(device.name) + 1)));
 	fuzz_ioctl(f, PINDOWN_IOC_DEVICE, &device);
 }
