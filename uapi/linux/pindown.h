@@ -136,15 +136,20 @@ enum pindown_policy {
  * @detached: 1 once DETACH, VACATE or the device's removal has ended the cache
  * @nr_kept: how many registrations the driver has refused to end, and are to be tried
  *	again. Their keys still work. Read it after @nr_retired, with acquire ordering.
- * @reserved: zero
+ * @reserved: zero beyond those two
  */
 struct pindown_header {
 	__u32 nr_slots;
 	__u32 policy;
 	__u32 nr_retired;
-	__u32 detached;
-	__u32 nr_kept;
-	__u32 reserved[11];
+
+	__extension__ union {
+		__u32 reserved[13];
+		struct {
+			__u32 detached;
+			__u32 nr_kept;
+		};
+	};
 };
 
 /**
