@@ -111,7 +111,6 @@ static struct pindown_cache *new_cache(u32 flags)
 	cache->identity.flags = flags;
 	cache->identity.uid = current_euid();
 	cache->identity.user_ns = get_user_ns(current_user_ns());
-	cache->identity.rdma_cgroup = pindown_rdma_cgroup();
 	cache->identity.pid = get_pid(task_tgid(current));
 	get_task_comm(cache->identity.comm, current->group_leader);
 	cache->settings = (struct pindown_settings){
@@ -120,6 +119,8 @@ static struct pindown_cache *new_cache(u32 flags)
 		.policy = PINDOWN_POLICY_EXACT,
 	};
 	cache->policy = PINDOWN_POLICY_OFF;
+	cache->cgroup = pindown_rdma_cgroup();
+	pindown_note_memcg(cache);
 
 	init_rwsem(&cache->attached_sem);
 	xa_init_flags(&cache->entries, XA_FLAGS_ALLOC1 | XA_FLAGS_ACCOUNT);
@@ -134,6 +135,7 @@ static void describe_device(struct pindown_identity *identity, struct ib_pd *pd)
 	struct ib_device *device = pd->device;
 
 	identity->device = device;
+	identity->driver = device->ops.driver_id;
 	strscpy(identity->device_name, device->name, sizeof(identity->device_name));
 	/* The other half of the adapter's keys is for what is not cached. */
 	identity->device_entries = device->attrs.max_mr > 0 ? device->attrs.max_mr / 2 : ULONG_MAX;
@@ -219,15 +221,16 @@ static void detach(struct pindown_cache *cache)
 {
 	int retry;
 
+	WRITE_ONCE(cache->table.header->detached, 1);
 	pindown_accounts_delist(&cache->accounts, cache->id);
 	cancel_delayed_work_sync(&cache->sweeper.work);
 	pindown_visit_entries(cache, revoke, NULL);
-	pindown_reap(cache);
+	pindown_reap_to_the_end(cache);
 	pindown_usages_unlist(cache);
 	cancel_delayed_work_sync(&cache->reaper.work);
 	for (retry = 0; retry < LAST_RETRIES && !list_empty(&cache->reaper.failed); retry++) {
 		msleep(LAST_RETRY_MS);
-		pindown_reap(cache);
+		pindown_reap_to_the_end(cache);
 	}
 	pindown_give_up_retrying(cache);
 	pindown_history_add(cache);
@@ -249,21 +252,6 @@ void pindown_detach(struct pindown_cache *cache)
 {
 	down_write(&cache->attached_sem);
 	if (cache->attached)
-		detach(cache);
-	up_write(&cache->attached_sem);
-}
-
-/**
- * pindown_detach_if_empty() - drop the PD, unless the cache has an entry or is busy
- * @cache: attached or not
- *
- * Context: Any task. May sleep.
- */
-void pindown_detach_if_empty(struct pindown_cache *cache)
-{
-	if (!down_write_trylock(&cache->attached_sem))
-		return;
-	if (cache->attached && xa_empty(&cache->entries))
 		detach(cache);
 	up_write(&cache->attached_sem);
 }

@@ -74,7 +74,9 @@ struct pindown_entry {
 	u8 margin;			/* PINDOWN_SLOT_MARGIN */
 	u8 reason;			/* for its miss */
 	bool late;			/* see pindown_lru_is_late() */
-	u32 disowned;			/* holds that end when the process leaves */
+	bool kept;			/* by the driver, at an attempt to deregister it */
+	bool disowned;			/* some of its holds end when the process leaves */
+	u32 other_holds;		/* then: at most this many do not */
 	unsigned long uncharged;	/* the bytes that its death gave back */
 
 	union {
@@ -115,6 +117,8 @@ struct pindown_reaper {
 	struct list_head queued;
 	struct list_head retired;
 	struct list_head failed;	/* the driver kept their MRs */
+	unsigned long nr_added;		/* to either of queued and failed, ever */
+	unsigned long nr_taken;		/* from queued, ever; under both locks */
 	bool closed;			/* nothing is tried again */
 	struct mutex lock;		/* held while deregistering */
 	atomic_t nr_waiting;		/* misses, to which a long reap gives the lock */
@@ -145,12 +149,12 @@ struct pindown_identity {
 	u32 flags;			/* PINDOWN_ATTACH_* */
 	kuid_t uid;
 	struct user_namespace *user_ns;
-	const void *rdma_cgroup;	/* only compared; NULL for the root */
 	struct pid *pid;
 	char comm[TASK_COMM_LEN];
 	char job[sizeof_field(struct pindown_ioc_attach, job)];
 	const struct ib_device *device;	/* only compared */
 	char device_name[IB_DEVICE_NAME_MAX];
+	enum rdma_driver_id driver;
 	unsigned long device_entries;	/* the adapter's share of keys for caches */
 	u32 pd_number;
 	u32 pd_handle;
@@ -177,6 +181,7 @@ struct pindown_cache {
 	struct rw_semaphore attached_sem;
 	bool attached;
 	bool device_gone;		/* set before that detaches it */
+	const void *vacater;		/* a VACATE that keeps it empty; only compared */
 	struct pindown_pd pd;
 
 	struct pindown_table table;
@@ -195,7 +200,9 @@ struct pindown_cache {
 	unsigned long pinned;		/* by live entries: see pindown_overlap_size() */
 	struct pindown_counters counters;
 	struct pindown_misses misses;
+	struct pindown_rdma_cgroup cgroup;	/* of its live entries; read without the lock */
 	u32 policy;			/* the one in force */
+	unsigned long memcg_entries;	/* see pindown_note_memcg(); read without the lock */
 	bool has_refused;		/* any memory, ever; read without the lock */
 
 	struct pindown_node_usage *usage[];	/* by NUMA node */
@@ -323,6 +330,7 @@ bool pindown_kill_idle(struct pindown_entry *entry, enum pindown_cause cause);
 /* reap.c */
 void pindown_reaper_init(struct pindown_reaper *reaper);
 void pindown_reap(struct pindown_cache *cache);
+void pindown_reap_to_the_end(struct pindown_cache *cache);
 void pindown_reap_for_miss(struct pindown_cache *cache, bool evicted);
 void pindown_retry_later(struct pindown_entry *entry);
 void pindown_give_up_retrying(struct pindown_cache *cache);
@@ -335,6 +343,7 @@ unsigned long pindown_evict_overlapping(struct pindown_entry *pending);
 unsigned long pindown_evict_for_pressure(struct pindown_node_usage *usage);
 
 /* limits.c */
+void pindown_note_memcg(struct pindown_cache *cache);
 u64 pindown_largest_entry(const struct pindown_cache *cache);
 bool pindown_fit_limits(struct pindown_cache *cache, bool for_passing);
 bool pindown_fit_overlap(struct pindown_entry *pending);
@@ -394,6 +403,7 @@ u32 pindown_flush(struct pindown_cache *cache, u64 min_length);
 
 /* readers.c */
 struct pindown_readers pindown_readers_of(const struct pindown_cache *cache);
+struct pindown_readers pindown_readers_of_current(void);
 bool pindown_may_read(const struct pindown_readers *readers, struct pid *pid,
 		      struct user_namespace *user_ns);
 
@@ -407,6 +417,7 @@ void pindown_fdinfo(struct pindown_cache *cache, struct seq_file *out);
 
 /* history.c */
 void pindown_history_add(struct pindown_cache *cache);
+int pindown_history_guard(struct pindown_ioc_guard *cmd);
 int pindown_history_query(struct pindown_ioc_query *cmd);
 void pindown_history_exit(void);
 
@@ -415,13 +426,12 @@ extern struct ib_client pindown_client;
 int pindown_check_device_name(const struct pindown_ioc_device *cmd);
 struct pindown_cache *pindown_attach(const struct pindown_ioc_attach *cmd);
 void pindown_detach(struct pindown_cache *cache);
-void pindown_detach_if_empty(struct pindown_cache *cache);
 void pindown_close(struct pindown_cache *cache);
 
 /* orphan.c */
 void pindown_close_or_orphan(struct pindown_cache *cache);
-void pindown_bequeath(struct pindown_cache *cache);
-void pindown_review_orphans(void);
+int pindown_bequeath(struct pindown_cache *cache);
+void pindown_review_orphans(kuid_t uid);
 void pindown_orphans_exit(void);
 int pindown_disown(struct pindown_ioc_disown *cmd);
 

@@ -69,6 +69,8 @@ void pindown_entry_free(struct pindown_entry *entry)
 	pindown_return_slack(entry);
 	if (entry->state >= PINDOWN_QUEUED)
 		pindown_unpinning_ends(entry);
+	if (entry->kept)
+		cache->table.header->nr_kept--;
 	xa_erase(&cache->entries, entry->id);
 	pindown_unlock(cache);
 	kmem_cache_free(pindown_entry_slab, entry);
@@ -181,6 +183,7 @@ void pindown_queue_dereg(struct pindown_entry *entry)
 	pindown_unpinning_begins(entry);
 	entry->state = PINDOWN_QUEUED;
 	list_add_tail(&entry->reap_link, &cache->reaper.queued);
+	cache->reaper.nr_added++;
 	wake_reaper(cache);
 }
 
@@ -193,10 +196,10 @@ void pindown_queue_dereg(struct pindown_entry *entry)
  */
 bool pindown_queue_if_released(struct pindown_entry *entry)
 {
-	u32 ended = pindown_is_left(entry->cache) ? entry->disowned : 0;
+	bool all_disowned = entry->disowned && !entry->other_holds && pindown_is_left(entry->cache);
 
 	if ((entry->state != PINDOWN_DEAD && entry->state != PINDOWN_UNKEPT) ||
-	    pindown_holders(pindown_note_use(entry)) > ended)
+	    (pindown_holders(pindown_note_use(entry)) && !all_disowned))
 		return false;
 	if (entry->state == PINDOWN_UNKEPT)
 		unlink_entry(entry, PINDOWN_CAUSE_LIMIT);

@@ -38,17 +38,18 @@ static bool others_have_it(struct pindown_cache *cache)
 
 static void review_work(struct work_struct *work)
 {
-	pindown_review_orphans();
+	pindown_review_orphans(INVALID_UID);
 }
 
 static DECLARE_DELAYED_WORK(review, review_work);
 
 /**
  * pindown_review_orphans() - close the orphans that nobody can use any more
+ * @uid: only this user's, so that no process works for another user; INVALID_UID for all
  *
  * Context: Any task. May sleep.
  */
-void pindown_review_orphans(void)
+void pindown_review_orphans(kuid_t uid)
 {
 	struct pindown_cache *cache, *next;
 	struct file *uverbs = NULL;
@@ -60,7 +61,8 @@ void pindown_review_orphans(void)
 		if (cache->orphan.uverbs != uverbs)
 			open = others_have_it(cache);
 		uverbs = cache->orphan.uverbs;
-		if (!open || xa_empty(&cache->entries) || !READ_ONCE(cache->attached))
+		if ((!uid_valid(uid) || uid_eq(uid, cache->identity.uid)) &&
+		    (!open || xa_empty(&cache->entries) || !READ_ONCE(cache->attached)))
 			list_move(&cache->orphan.link, &unused);
 		cond_resched();
 	}
@@ -107,6 +109,7 @@ static bool add_orphan(struct pindown_cache *orphan, struct file *uverbs)
  */
 void pindown_close_or_orphan(struct pindown_cache *cache)
 {
+	kuid_t uid = cache->identity.uid;
 	struct file *uverbs = NULL;
 	u64 cookie;
 
@@ -117,12 +120,13 @@ void pindown_close_or_orphan(struct pindown_cache *cache)
 
 	if (uverbs) {
 		pindown_flush(cache, 0);
+		pindown_reap_to_the_end(cache);
 		/* Now, while the process is there to tell who may read it. */
 		pindown_history_add(cache);
 		while (!pindown_collect(cache, 0, &cookie))
 			cond_resched();
 		if (add_orphan(cache, uverbs)) {
-			pindown_review_orphans();
+			pindown_review_orphans(uid);
 			return;
 		}
 		fput(uverbs);
@@ -137,15 +141,26 @@ static void leave_entry(struct pindown_entry *entry, void *unused)
 
 /**
  * pindown_bequeath() - PINDOWN_IOC_BEQUEATH
- * @cache: attached, and of the current process
+ * @cache: of the current process
+ *
+ * An ACQUIRE can hold attached_sem through a fault that never ends, and whoever closes
+ * an orphan would wait for it. So none is under way after this, and none begins.
  *
  * Context: May sleep.
  */
-void pindown_bequeath(struct pindown_cache *cache)
+int pindown_bequeath(struct pindown_cache *cache)
 {
+	bool attached;
+
+	if (down_write_killable(&cache->attached_sem))
+		return -EINTR;
+	attached = cache->attached;
 	WRITE_ONCE(cache->orphan.bequeathed, true);
+	downgrade_write(&cache->attached_sem);
 	pindown_visit_entries(cache, leave_entry, NULL);
 	pindown_reap(cache);
+	up_read(&cache->attached_sem);
+	return attached ? 0 : -ENODEV;
 }
 
 /**
@@ -156,6 +171,22 @@ void pindown_orphans_exit(void)
 	cancel_delayed_work_sync(&review);
 }
 
+/*
+ * Holds have no names, and a release may be of one that was disowned. So the entry
+ * gets no new holds, and only a DISOWN is sure to end one of the others.
+ */
+static void disown_a_hold(struct pindown_entry *entry)
+{
+	u32 holds;
+
+	pindown_kill(entry, PINDOWN_CAUSE_REQUEST);
+	holds = pindown_holders(atomic64_read(entry->word));
+	if (entry->disowned)
+		holds = min(holds, entry->other_holds);
+	entry->other_holds = holds ? holds - 1 : 0;
+	entry->disowned = true;
+}
+
 static int disown_slot(struct pindown_cache *cache, struct pindown_ioc_disown *cmd)
 {
 	struct pindown_entry *entry;
@@ -164,7 +195,7 @@ static int disown_slot(struct pindown_cache *cache, struct pindown_ioc_disown *c
 	pindown_lock(cache);
 	entry = xa_load(&cache->entries, cmd->slot);
 	if (entry && pindown_is_published(entry) && entry->slot->lkey == cmd->lkey) {
-		entry->disowned++;
+		disown_a_hold(entry);
 		if (pindown_is_left(cache) && pindown_queue_if_released(entry) &&
 		    pindown_owner_of(entry) == &pindown_user_owner)
 			swap(cmd->cookie, entry->cookie);

@@ -104,19 +104,22 @@ int pindown_commit(struct pindown_cache *cache, const struct pindown_ioc_commit 
  */
 int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie)
 {
+	struct pindown_header *header = cache->table.header;
 	struct pindown_entry *entry;
 
 	pindown_lock(cache);
-	if (flags == PINDOWN_COLLECT_RETRY && cache->reaper.closed)
+	/* Closing waits for retries, and an orphan is closed by a worker that all users share. */
+	if (flags == PINDOWN_COLLECT_RETRY && (cache->reaper.closed || pindown_is_left(cache)))
 		flags = 0;
 	entry = list_first_entry_or_null(&cache->reaper.retired, struct pindown_entry, reap_link);
 	if (entry)
 		*cookie = entry->cookie;
 	if (entry && flags != PINDOWN_COLLECT_PEEK) {
 		list_del(&entry->reap_link);
-		cache->table.header->nr_retired--;
 		if (flags == PINDOWN_COLLECT_RETRY)
 			pindown_retry_later(entry);
+		/* After nr_kept has grown. Pairs with user space's acquiring load. */
+		smp_store_release(&header->nr_retired, header->nr_retired - 1);
 	}
 	pindown_unlock(cache);
 	if (!entry)
@@ -148,7 +151,7 @@ void pindown_wait_for_work(struct pindown_cache *cache, struct pindown_ioc_wait 
 
 /**
  * pindown_wait_for_collector() - wait until a cache's process has taken what is retired
- * @cache: of another process
+ * @cache: the cache
  * @deadline: in jiffies
  *
  * Context: Sleeps.

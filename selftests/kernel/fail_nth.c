@@ -178,13 +178,13 @@ static void inspect_and_configure(FIXTURE_DATA(fail_nth) * self)
 	must_ioctl(self, PINDOWN_IOC_CONFIGURE, &configure, 0);
 }
 
-/* None of these touches a cache of the caller's own, while its address space lasts. */
+/* None of these ends a hold of the caller's own, while its address space lasts. */
 static void ask_others(FIXTURE_DATA(fail_nth) * self, __u32 id, __u32 held)
 {
 	struct pindown_ioc_check check = { .start = (uintptr_t)self->buffer, .length = PAGE };
 	struct pindown_ioc_vacate vacate = {
 		.uverbs_fd = self->attach.uverbs_fd,
-		.pd_handle = self->attach.pd_handle,
+		.pd_handle = self->attach.pd_handle + 1,
 	};
 	struct pindown_ioc_disown disown = {
 		.id = id,
@@ -339,8 +339,11 @@ static bool deregistration_fails(FIXTURE_DATA(fail_nth) * self, struct ibv_pd *p
 	/* A cache that has let its PD go cannot try later. */
 	if (struck && request == PINDOWN_IOC_DETACH)
 		require(count_mrs() == mrs);
-	if (struck)
-		require(eventually(count_mrs() == mrs && !pinned_bytes(getpid())));
+	if (struck) {
+		require(cache_header(&cache).nr_kept || count_mrs() == mrs);
+		require(eventually(count_mrs() == mrs && !pinned_bytes(getpid()) &&
+				   !cache_header(&cache).nr_kept));
+	}
 	cache_close(&cache);
 	return struck;
 }

@@ -40,23 +40,23 @@ void require_at(bool holds, const char *what, const char *file, int line)
 	abort();
 }
 
-static time_t now(void)
+double seconds(void)
 {
 	struct timespec time;
 
 	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec;
+	return time.tv_sec + time.tv_nsec / 1e9;
 }
 
 time_t deadline(void)
 {
-	return now() + MAX_WAIT_SECONDS;
+	return seconds() + MAX_WAIT_SECONDS;
 }
 
 bool sleep_before(time_t deadline)
 {
 	usleep(5000);
-	return now() < deadline;
+	return seconds() < deadline;
 }
 
 pid_t fork_child(void)
@@ -518,6 +518,12 @@ struct pindown_ioc_query cache_query(const struct cache *cache)
 
 	require(!pindown_ioctl(cache->fd, PINDOWN_IOC_QUERY, &query));
 	return query;
+}
+
+struct pindown_header cache_header(const struct cache *cache)
+{
+	__atomic_thread_fence(__ATOMIC_ACQUIRE);
+	return *(const struct pindown_header *)cache->slots;
 }
 
 uint64_t cache_word(const struct cache *cache, uint32_t slot)

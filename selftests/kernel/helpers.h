@@ -44,6 +44,7 @@ void require_at(bool holds, const char *what, const char *file, int line);
 	} while (!__holds && sleep_before(__deadline));			\
 	__holds;							\
 })
+double seconds(void);
 time_t deadline(void);
 bool sleep_before(time_t deadline);
 
@@ -122,6 +123,7 @@ __u32 cache_hold(const struct cache *cache, char *start, size_t length, __u32 ac
 void cache_release(const struct cache *cache, uint32_t slot);
 int cache_detach(const struct cache *cache);
 struct pindown_ioc_query cache_query(const struct cache *cache);
+struct pindown_header cache_header(const struct cache *cache);
 uint64_t cache_word(const struct cache *cache, uint32_t slot);
 bool is_dead(const struct cache *cache, uint32_t slot);
 

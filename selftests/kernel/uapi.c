@@ -2,12 +2,14 @@
 /* The ioctls and the shared table do what linux/pindown.h says. */
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <rdma/ib_user_ioctl_verbs.h>
 #include <signal.h>
 
 #include "kselftest_harness.h"
 #include "helpers.h"
 
-#define BUFFER_SIZE (16 * PAGE)
+#define BUFFER_SIZE	(16 * PAGE)
+#define CGROUP		CGROUPS "pindown-uapi"
 
 /* An argument's second word is its flags, a reserved field, a slot, an id or a descriptor. */
 static const struct ioctl_case {
@@ -40,6 +42,8 @@ static const struct ioctl_case {
 	{ PINDOWN_IOC_DISOWN, 32, sizeof(struct pindown_ioc_disown), ESRCH },
 	{ PINDOWN_IOC_BEQUEATH, 8, sizeof(struct pindown_ioc_bequeath), ESRCH },
 	{ PINDOWN_IOC_DEVICE, 72, sizeof(struct pindown_ioc_device), EINVAL },
+	{ PINDOWN_IOC_REPLACED, 40, sizeof(struct pindown_ioc_replaced), ENOTCONN },
+	{ PINDOWN_IOC_GUARD, 88, sizeof(struct pindown_ioc_guard), EINVAL },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))
@@ -225,9 +229,6 @@ TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
 	ASSERT_EQ(0, call_as_released(fd, PINDOWN_IOC_ACQUIRE, &request));
 	commit.slot = request.slot;
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_COMMIT, &commit));
-	disown.id = attach.id;
-	disown.slot = request.slot;
-	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_DISOWN, &disown));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_WAIT, &wait));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_QUERY, &query));
 	EXPECT_EQ(attach.id, query.id);
@@ -236,6 +237,9 @@ TEST_F(uapi, every_ioctl_of_a_cache_works_within_its_released_size)
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_FLUSH, &flush));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_INVALIDATE, &invalidate));
 	EXPECT_EQ(1, invalidate.count);
+	disown.id = attach.id;
+	disown.slot = request.slot;
+	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_DISOWN, &disown));
 	reap.slot = request.slot;
 	EXPECT_EQ(ENOENT, call_as_released(fd, PINDOWN_IOC_REAP, &reap));
 	EXPECT_EQ(0, call_as_released(fd, PINDOWN_IOC_CONFIGURE, &configure));
@@ -267,7 +271,7 @@ TEST_F(uapi, every_ioctl_of_a_monitor_works_within_its_released_size)
 TEST_F(uapi, every_ioctl_that_needs_no_cache_works_within_its_released_size)
 {
 	struct pindown_ioc_check check = { .start = (uintptr_t)self->buffer, .length = PAGE };
-	struct pindown_ioc_vacate vacate = { .uverbs_fd = self->pd->context->cmd_fd };
+	struct pindown_ioc_vacate vacate = { .uverbs_fd = open_pd(NULL)->context->cmd_fd };
 	struct pindown_ioc_yield yield = {};
 	int fd = open_pindown();
 
@@ -361,6 +365,108 @@ TEST_F(uapi, attach_needs_the_descriptor_that_owns_the_pd)
 	EXPECT_EQ(0, try_attach_with(good, pd_number, UINT32_MAX));
 }
 
+static struct pindown_ioc_attach attach_reply(struct ibv_pd *pd)
+{
+	struct pindown_ioc_attach attach = attach_request(pd);
+	int fd = open_pindown();
+
+	require(!pindown_ioctl(fd, PINDOWN_IOC_ATTACH, &attach));
+	close(fd);
+	return attach;
+}
+
+TEST_F(uapi, attach_names_the_driver)
+{
+	const char *name = self->pd->context->device->name;
+	uint32_t driver = attach_reply(self->pd).driver;
+
+	EXPECT_NE(RDMA_DRIVER_UNKNOWN, driver);
+	if (!fnmatch("rxe*", name, 0))
+		EXPECT_EQ(RDMA_DRIVER_RXE, driver);
+	if (!fnmatch("mlx5*", name, 0))
+		EXPECT_EQ(RDMA_DRIVER_MLX5, driver);
+}
+
+TEST_F(uapi, attach_tells_whether_an_rdma_cgroup_binds_the_caller)
+{
+	if (!in_guest())
+		SKIP(return, "makes a cgroup: needs pindown_guest");
+	if (!has_memory_cgroups() || !has_line(CGROUPS "cgroup.controllers", "*rdma*"))
+		SKIP(return, "needs cgroup v2 with CONFIG_MEMCG and CONFIG_CGROUP_RDMA");
+	enable_controller("rdma");
+	create_cgroup(CGROUP);
+	EXPECT_EQ(0, attach_reply(self->pd).in_rdma_cgroup);
+	EXPECT_EQ(1, in_child((enter_cgroup(CGROUP), attach_reply(self->pd).in_rdma_cgroup)));
+}
+
+static int guard(struct pindown_ioc_guard *request)
+{
+	return pindown_ioctl(open_pindown(), PINDOWN_IOC_GUARD, request);
+}
+
+static int query_guard(uint32_t id, struct pindown_ioc_query *query)
+{
+	*query = (struct pindown_ioc_query){ .flags = PINDOWN_QUERY_GUARDS, .id = id };
+	return pindown_ioctl(open_pindown(), PINDOWN_IOC_QUERY, query);
+}
+
+TEST_F(uapi, a_guards_record_keeps_the_worst_that_it_was_told)
+{
+	struct pindown_ioc_guard request = { .guard = PINDOWN_UNGUARDED_HOOKS, .job = "job 7" };
+	struct pindown_ioc_query query;
+	uint32_t id;
+
+	ASSERT_EQ(0, call_as_released(open_pindown(), PINDOWN_IOC_GUARD, &request));
+	id = request.id;
+	request.guard = PINDOWN_GUARD_WATCHED;
+	request.stale_keys = 3;
+	ASSERT_EQ(0, guard(&request));
+	EXPECT_EQ(id, request.id);
+
+	ASSERT_EQ(0, query_guard(id, &query));
+	EXPECT_EQ(PINDOWN_UNGUARDED_HOOKS, query.guard);
+	EXPECT_EQ(3, query.stale_keys);
+	EXPECT_EQ(1, query.running);
+	EXPECT_EQ(getpid(), query.pid);
+	EXPECT_STREQ("job 7", query.job);
+	if (!geteuid())
+		EXPECT_EQ(ESRCH, in_child((become(NOBODY), query_guard(id, &query))));
+}
+
+TEST_F(uapi, a_child_gets_a_guards_record_of_its_own_which_outlasts_it)
+{
+	struct pindown_ioc_guard request = { .guard = PINDOWN_GUARD_WATCHED };
+	struct pindown_ioc_query query;
+	pid_t child;
+
+	ASSERT_EQ(0, guard(&request));
+	request.guard = PINDOWN_UNGUARDED_FAILED;
+	child = spawn(guard(&request));
+	ASSERT_EQ(0, wait_for(child));
+
+	ASSERT_EQ(0, query_guard(request.id, &query));
+	EXPECT_EQ(PINDOWN_GUARD_WATCHED, query.guard);
+	query.flags |= PINDOWN_QUERY_NEXT;
+	while (query.pid != child)
+		ASSERT_EQ(0, pindown_ioctl(self->cache.fd, PINDOWN_IOC_QUERY, &query));
+	EXPECT_EQ(PINDOWN_UNGUARDED_FAILED, query.guard);
+	EXPECT_EQ(0, query.running);
+}
+
+TEST_F(uapi, a_guard_must_be_well_formed)
+{
+	struct pindown_ioc_guard request = {};
+
+	EXPECT_EQ(EINVAL, guard(&request));
+	request.guard = PINDOWN_UNGUARDED_FAILED + 1;
+	EXPECT_EQ(EINVAL, guard(&request));
+	request = (struct pindown_ioc_guard){ .guard = PINDOWN_GUARD_WATCHED, .reserved = 1 };
+	EXPECT_EQ(EINVAL, guard(&request));
+	request.reserved = 0;
+	memset(request.job, 'x', sizeof(request.job));
+	EXPECT_EQ(EINVAL, guard(&request));
+}
+
 TEST_F(uapi, attach_refuses_a_pd_of_another_device)
 {
 	struct pindown_ioc_attach ours = attach_request(self->pd), theirs;
@@ -414,6 +520,77 @@ TEST_F(uapi, a_driver_off_the_list_is_refused_by_name)
 	change_setting(PARAMETERS "kernel_mrs", "N");
 	EXPECT_EQ(EOPNOTSUPP, try_attach(attach_request(self->pd)));
 	EXPECT_TRUE(log_names_driver(kmsg, self->pd->context->device->name));
+}
+
+TEST_F(uapi, the_administrators_fenced_acts_as_off)
+{
+	if (!in_guest())
+		SKIP(return, "changes a module parameter: needs pindown_guest");
+	change_setting(PARAMETERS "remote", "fenced");
+	EXPECT_TRUE(has_line(PARAMETERS "remote", "fenced"));
+	EXPECT_EQ(PINDOWN_POLICY_OFF, cache_header(&self->cache).policy);
+	EXPECT_EQ(EOPNOTSUPP, acquire_buffer(self));
+	change_setting(PARAMETERS "remote", "off");
+	EXPECT_TRUE(has_line(PARAMETERS "remote", "off"));
+}
+
+TEST_F(uapi, configure_does_not_hasten_the_sweep)
+{
+	struct pindown_ioc_configure configure = {
+		.policy = PINDOWN_POLICY_EXACT,
+		.max_bytes = PINDOWN_UNLIMITED,
+		.max_entries = PINDOWN_UNLIMITED,
+	};
+	double start = seconds();
+
+	/* The first miss sets a sweep for two seconds later. */
+	ASSERT_EQ(0, acquire_buffer(self));
+	cache_release(&self->cache, self->slot);
+	ASSERT_TRUE(eventually(!pindown_ioctl(self->cache.fd, PINDOWN_IOC_CONFIGURE, &configure) &&
+			       is_dead(&self->cache, self->slot)));
+	EXPECT_TRUE(seconds() - start > 1.5);
+}
+
+static bool is_soft_dirty(const char *page)
+{
+	int fd = open("/proc/self/pagemap", O_RDONLY);
+	uint64_t entry;
+
+	require(pread(fd, &entry, sizeof(entry), (uintptr_t)page / PAGE * sizeof(entry)) > 0);
+	close(fd);
+	return entry >> 55 & 1;
+}
+
+/* Shared, because the kernel leaves the bit of a small private page alone while it is pinned. */
+TEST_F(uapi, a_checkpoint_finds_the_pages_of_each_acquire)
+{
+	char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int step;
+
+	*page = 1;
+	if (!is_soft_dirty(page))
+		SKIP(return, "needs CONFIG_MEM_SOFT_DIRTY");
+	for (step = 0; step < 3; step++) {
+		ASSERT_EQ(0, acquire(self, page, PAGE, REMOTE_ACCESS));
+		cache_release(&self->cache, self->slot);
+		EXPECT_TRUE(is_soft_dirty(page));
+		write_file("/proc/self/clear_refs", "4");
+	}
+}
+
+TEST_F(uapi, a_protection_key_ends_hits_and_caching)
+{
+	int key = pkey_alloc(0, 0);
+
+	if (key < 0)
+		SKIP(return, "needs protection keys");
+	ASSERT_EQ(0, acquire_buffer(self));
+	cache_release(&self->cache, self->slot);
+	ASSERT_EQ(0, pkey_mprotect(self->buffer + PAGE, PAGE, PROT_READ | PROT_WRITE, key));
+	EXPECT_NE(0, cache_word(&self->cache, self->slot) & PINDOWN_WORD_SLOW);
+	EXPECT_EQ(EOPNOTSUPP, acquire_buffer(self));
+	ASSERT_EQ(0, pkey_mprotect(self->buffer + PAGE, PAGE, PROT_READ | PROT_WRITE, 0));
+	EXPECT_EQ(0, acquire_buffer(self));
 }
 
 TEST_F(uapi, the_pd_stays_until_detach)
@@ -543,6 +720,41 @@ TEST_F(uapi, a_table_that_is_mapped_in_part_fills_up_and_grows)
 	EXPECT_EQ((uintptr_t)self->buffer + per_page, slots[per_page].start);
 	words[per_page].value -= PINDOWN_WORD_HOLDER;
 	EXPECT_EQ(per_page - 1, cache_query(&self->cache).held_entries);
+}
+
+TEST_F(uapi, the_start_of_the_table_can_be_read_before_it_is_used)
+{
+	uint32_t slot;
+
+	for (slot = 1; slot < 1024; slot++) {
+		ASSERT_EQ(0, self->cache.slots[slot].end);
+		ASSERT_TRUE(is_dead(&self->cache, slot));
+	}
+}
+
+static int fill_a_table(struct ibv_pd *pd, size_t most_slots)
+{
+	char *buffer = map_buffer(2 * most_slots);
+	struct cache cache;
+	size_t i;
+
+	enter_cgroup(CGROUP);
+	cache = cache_open(pd, 0);
+	for (i = 0; i < 2 * most_slots; i++)
+		cache_release(&cache, cache_hold(&cache, buffer + i, 1, REMOTE_ACCESS));
+	/* A new entry takes its slot before it evicts. */
+	return cache_header(&cache).nr_slots > most_slots + 8;
+}
+
+TEST_F(uapi, a_table_takes_a_small_share_of_a_memory_cgroup)
+{
+	if (!in_guest())
+		SKIP(return, "makes a cgroup: needs pindown_guest");
+	if (!has_memory_cgroups())
+		SKIP(return, "needs cgroup v2 with CONFIG_MEMCG");
+	create_cgroup(CGROUP);
+	limit_cgroup(CGROUP, 16 * MiB);
+	EXPECT_EQ(0, in_child(fill_a_table(self->pd, 1024)));
 }
 
 TEST_F(uapi, no_mremap_makes_a_slot_writable)

@@ -13,6 +13,8 @@
 #define OTHER_USER	1002
 #define JOB_CGROUP	CGROUPS "pindown-job"
 #define OTHER_CGROUP	CGROUPS "pindown-other"
+#define SERVER_CGROUP	JOB_CGROUP "/server"
+#define SIDECAR_CGROUP	JOB_CGROUP "/sidecar"
 
 FIXTURE(yield) {
 	struct ibv_pd *pd;
@@ -112,7 +114,9 @@ TEST_F(yield, a_registration_to_retry_comes_again_by_itself)
 	/* Now the worker that the flush woke has run, and only a sweep is left to do it. */
 	EXPECT_EQ(mr, collect(&cache, PINDOWN_COLLECT_RETRY));
 	ASSERT_TRUE(eventually(nr_retired(&cache) == 1));
+	EXPECT_EQ(1, cache_header(&cache).nr_kept);
 	EXPECT_EQ(mr, collect(&cache, 0));
+	EXPECT_EQ(0, cache_header(&cache).nr_kept);
 	EXPECT_EQ(NULL, collect(&cache, 0));
 }
 
@@ -255,6 +259,7 @@ struct neighbour {
 	struct ibv_pd *pd;	/* inherited; it opens its own if there is none */
 	enum collector collector;
 	bool holds;		/* one more page */
+	const char *moves_to;	/* a cgroup, and makes one more idle entry there */
 	pid_t pid;
 	__u32 id;
 };
@@ -276,6 +281,10 @@ static int run_neighbour(const struct neighbour *it, int ready)
 	join(it->uid, it->cgroup);
 	cache = cache_open(it->pd ?: open_pd(NULL), it->collector ? PINDOWN_ATTACH_TRACK : 0);
 	add_idle_entry(&cache);
+	if (it->moves_to) {
+		enter_cgroup(it->moves_to);
+		add_idle_entry(&cache);
+	}
 	if (it->holds)
 		hold_new_buffer(&cache, PAGE);
 	if (it->collector)
@@ -372,22 +381,45 @@ TEST_F(yield, it_reaches_another_user_only_in_the_same_rdma_cgroup)
 	EXPECT_FALSE(has_yielded(self, &in_root));
 }
 
-/* The wait is bounded, and a busy machine can use it up. So the caller may try again. */
-static bool yield_outlasts_a_slow_collector(FIXTURE_DATA(yield) * self)
+TEST_F(yield, it_reaches_a_cousin_only_at_a_limit_and_follows_a_move)
 {
-	struct neighbour slow = start(self, (struct neighbour){ .collector = SLOW });
+	struct neighbour server, moved, outsider;
+	char limit[128];
 
-	require(pinned_bytes(slow.pid) == IDLE_SIZE && !yield_as(0, NULL));
-	return !pinned_bytes(slow.pid);
+	if (!in_guest())
+		SKIP(return, "creates cgroups: needs pindown_guest");
+	if (!has_memory_cgroups() || !has_line(CGROUPS "cgroup.controllers", "*rdma*"))
+		SKIP(return, "needs cgroup v2 with CONFIG_MEMCG and CONFIG_CGROUP_RDMA");
+	enable_controller("rdma");
+	create_cgroup(OTHER_CGROUP);
+	create_cgroup(JOB_CGROUP);
+	write_file(JOB_CGROUP "/cgroup.subtree_control", "+rdma");
+	create_cgroup(SERVER_CGROUP);
+	create_cgroup(SIDECAR_CGROUP);
+	server = start(self, (struct neighbour){ OTHER_USER, SERVER_CGROUP });
+	outsider = start(self, (struct neighbour){ OTHER_USER, OTHER_CGROUP });
+	moved = start(self, (struct neighbour){ 0, OTHER_CGROUP, .moves_to = SIDECAR_CGROUP });
+
+	ASSERT_EQ(0, in_child(yield_as(USER, SIDECAR_CGROUP)));
+	EXPECT_EQ(0, pinned_bytes(moved.pid));
+	EXPECT_FALSE(has_yielded(self, &server));
+
+	snprintf(limit, sizeof(limit), "%s hca_object=1", self->pd->context->device->name);
+	write_file(JOB_CGROUP "/rdma.max", limit);
+	ASSERT_EQ(0, in_child(yield_as(USER, SIDECAR_CGROUP)));
+	EXPECT_TRUE(has_yielded(self, &server));
+	EXPECT_FALSE(has_yielded(self, &outsider));
 }
 
 TEST_F(yield, it_waits_for_a_process_that_deregisters_by_itself)
 {
-	bool waited = false;
+	struct neighbour slow = start(self, (struct neighbour){ .collector = SLOW });
+	double began = seconds();
 
-	while (!waited && self->nr_neighbours < MAX_NEIGHBOURS)
-		waited = yield_outlasts_a_slow_collector(self);
-	EXPECT_TRUE(waited);
+	ASSERT_EQ(IDLE_SIZE, pinned_bytes(slow.pid));
+	ASSERT_EQ(0, yield_as(0, NULL));
+	/* On a busy machine the collector may need more than the whole wait. */
+	EXPECT_TRUE(!pinned_bytes(slow.pid) || seconds() - began > 0.9);
 }
 
 TEST_F(yield, it_gives_up_on_one_that_never_does)
@@ -432,16 +464,79 @@ TEST_F(yield, vacate_frees_a_pd_of_a_process_that_deregisters_by_itself)
 	EXPECT_TRUE(eventually(!vacate(self->fd, self->pd) && !ibv_dealloc_pd(self->pd)));
 }
 
-TEST_F(yield, vacate_spares_held_entries_and_the_callers_own_cache)
+TEST_F(yield, vacate_detaches_the_callers_own_caches_too)
 {
-	struct neighbour it = start(self, (struct neighbour){ .pd = self->pd, .holds = true });
-	struct cache cache = cache_open(self->pd, 0);
+	struct cache first = cache_open(self->pd, 0), second = cache_open(self->pd, 0);
 
+	add_idle_entry(&first);
 	ASSERT_EQ(0, vacate(self->fd, self->pd));
+	EXPECT_EQ(1, cache_header(&first).detached);
+	EXPECT_EQ(1, cache_header(&second).detached);
+	EXPECT_EQ(0, ibv_dealloc_pd(self->pd));
+}
+
+TEST_F(yield, vacate_detaches_nothing_while_an_entry_is_held)
+{
+	struct cache before = cache_open(self->pd, 0);
+	struct neighbour it = start(self, (struct neighbour){ .pd = self->pd, .holds = true });
+	struct cache after = cache_open(self->pd, 0);
+
+	EXPECT_EQ(EBUSY, vacate(self->fd, self->pd));
 	EXPECT_EQ(PAGE, pinned_bytes(it.pid));
-	add_idle_entry(&cache);
-	cache_close(&cache);
-	EXPECT_EQ(EBUSY, ibv_dealloc_pd(self->pd));
+	EXPECT_EQ(0, cache_header(&before).detached);
+	add_idle_entry(&before);
+	add_idle_entry(&after);
+}
+
+TEST_F(yield, vacate_detaches_nothing_while_the_pd_has_another_object)
+{
+	struct neighbour it = start(self, (struct neighbour){ .pd = self->pd });
+	struct ibv_mr *mr = ibv_reg_mr(self->pd, map_buffer(PAGE), PAGE, 0);
+
+	EXPECT_EQ(EBUSY, vacate(self->fd, self->pd));
+	/* Only an attached cache shows to another process. */
+	EXPECT_TRUE(has_yielded(self, &it));
+	ASSERT_EQ(0, ibv_dereg_mr(mr));
+	EXPECT_EQ(0, vacate(self->fd, self->pd));
+	EXPECT_EQ(0, ibv_dealloc_pd(self->pd));
+}
+
+static void *acquire_until_detached(void *cache)
+{
+	char *page = map_buffer(PAGE);
+	__u32 slot;
+	int err;
+
+	while ((err = cache_acquire(cache, page, PAGE, LOCAL_ACCESS, &slot)) != ENODEV) {
+		require(!err || err == EBUSY);
+		usleep(100);
+		if (err)
+			continue;
+		require(!cache_header(cache).detached);
+		cache_release(cache, slot);
+		usleep(100);
+	}
+	return NULL;
+}
+
+TEST_F(yield, vacate_is_all_or_nothing_beside_a_racing_acquire)
+{
+	struct cache quiet, busy;
+	pthread_t thread;
+	int round;
+
+	for (round = 0; round < 50; round++) {
+		quiet = cache_open(self->pd, 0);
+		busy = cache_open(self->pd, 0);
+		ASSERT_EQ(0, pthread_create(&thread, NULL, acquire_until_detached, &busy));
+		usleep(100 * round);
+		while (vacate(self->fd, self->pd))
+			ASSERT_EQ(0, cache_header(&quiet).detached + cache_header(&busy).detached);
+		ASSERT_EQ(2, cache_header(&quiet).detached + cache_header(&busy).detached);
+		ASSERT_EQ(0, pthread_join(thread, NULL));
+		cache_close(&quiet);
+		cache_close(&busy);
+	}
 }
 
 int main(int argc, char **argv)

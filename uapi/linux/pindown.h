@@ -44,9 +44,9 @@
  * The shared table is two arrays of PINDOWN_MAX_SLOTS elements, each mapped
  * MAP_SHARED at its offset: struct pindown_slot (read-only) and struct
  * pindown_word. Their elements 0 are a struct pindown_header and a struct
- * pindown_notes. Elements from header.nr_slots on may raise SIGBUS. A child
- * inherits neither. A mapping of less than a whole array can grow with mremap():
- * see pindown_ioc_acquire.
+ * pindown_notes. Elements beyond the first 1,024, and beyond twice header.nr_slots,
+ * may raise SIGBUS. A child inherits neither array. A mapping of less than a whole
+ * array can grow with mremap(): see pindown_ioc_acquire.
  *
  * To acquire: find a slot that matches and whose word has no PINDOWN_WORD_SLOW
  * bit. Add HOLDER and HIT to the word, and read it with acquire ordering. If it
@@ -133,13 +133,23 @@ enum pindown_policy {
  * @nr_slots: one more than the highest slot ever used
  * @policy: the enum pindown_policy in force
  * @nr_retired: how many registrations wait for PINDOWN_IOC_COLLECT
- * @reserved: zero
+ * @detached: 1 once DETACH, VACATE or the device's removal has ended the cache
+ * @nr_kept: how many registrations the driver has refused to end, and are to be tried
+ *	again. Their keys still work. Read it after @nr_retired, with acquire ordering.
+ * @reserved: zero beyond those two
  */
 struct pindown_header {
 	__u32 nr_slots;
 	__u32 policy;
 	__u32 nr_retired;
-	__u32 reserved[13];
+
+	__extension__ union {
+		__u32 reserved[13];
+		struct {
+			__u32 detached;
+			__u32 nr_kept;
+		};
+	};
 };
 
 /**
@@ -177,6 +187,8 @@ struct pindown_notes {
  * @pd_number: ignored
  * @id: output, the cache's id on this node
  * @job: a label for QUERY to repeat: any bytes, ending in a NUL
+ * @driver: output, the device's enum rdma_driver_id
+ * @in_rdma_cgroup: output, whether an rdma.max may bind the caller
  *
  * The PD cannot be freed until the cache is detached or closed.
  *
@@ -201,6 +213,8 @@ struct pindown_ioc_attach {
 	__u32 pd_number;
 	__u32 id;
 	char job[64];
+	__u32 driver;
+	__u32 in_rdma_cgroup;
 };
 
 #define PINDOWN_IOC_ATTACH PINDOWN_IOC(0)
@@ -262,6 +276,7 @@ struct pindown_ioc_detach {
  *   ENOSPC      every mapped slot is in use, or the entry has too many holders
  *   ENOMEM      also RLIMIT_MEMLOCK, or the adapter's limit
  *   EAGAIN      the rdma cgroup's limit
+ *   EBUSY       a VACATE of the PD is under way
  *   EINTR       a fatal signal
  *   others      as the driver gives them to ibv_reg_mr()
  */
@@ -362,7 +377,8 @@ struct pindown_ioc_reap {
  * @id: the cache
  * @reserved: zero
  *
- * Idle ones are deregistered on return, held ones at their last release.
+ * Idle ones are deregistered on return, held ones at their last release. If the
+ * driver refuses, here or in FLUSH, pindown_header.nr_kept tells.
  *
  *   EINVAL  empty or overflowing range
  */
@@ -391,7 +407,8 @@ struct pindown_ioc_invalidate {
  * @id: the cache
  * @reserved: zero
  *
- * The administrator's settings hold wherever they are stricter.
+ * The administrator's settings hold wherever they are stricter. A shorter @idle_ms
+ * takes effect within two seconds.
  */
 struct pindown_ioc_configure {
 	__u32 size;
@@ -501,6 +518,12 @@ struct pindown_misses {
  * they were then. The last 4,096 of a user are kept, and 16,384 in all.
  */
 #define PINDOWN_QUERY_ENDED	(1U << 1)
+/*
+ * Look among the processes that have called GUARD, and are running or ended in the
+ * last ten minutes. They have ids of their own, and share the bounds of ENDED. Only
+ * the pid, uid, comm and job are filled in, and the fields from guard on.
+ */
+#define PINDOWN_QUERY_GUARDS	(1U << 2)
 
 /**
  * struct pindown_ioc_query - describe a cache
@@ -523,7 +546,10 @@ struct pindown_misses {
  * @misses: more on those that were misses
  * @passed_on: from struct pindown_notes, so the process can falsify it
  * @passed_on_by_policy: likewise
- * @job: from ATTACH
+ * @job: from ATTACH or GUARD
+ * @guard: the worst enum pindown_guard that the process has given
+ * @running: 1 if that process has not ended
+ * @stale_keys: as it last gave them
  */
 struct pindown_ioc_query {
 	__u32 size;
@@ -546,6 +572,9 @@ struct pindown_ioc_query {
 	__aligned_u64 passed_on;
 	__aligned_u64 passed_on_by_policy;
 	char job[64];
+	__u32 guard;
+	__u32 running;
+	__aligned_u64 stale_keys;
 };
 
 #define PINDOWN_IOC_QUERY PINDOWN_IOC(9)
@@ -667,6 +696,14 @@ struct pindown_ioc_monitor {
 
 #define PINDOWN_IOC_MONITOR PINDOWN_IOC(12)
 
+/* RECHECK passes whatever the rights have become, for a cache that never looked at them. */
+#define PINDOWN_WATCH_ANY_RIGHTS	(1U << 0)
+/*
+ * This thread registers the range next. Pinning may copy or migrate a page first, and
+ * that leaves the watch only SUSPECT: see PINDOWN_RECHECK_PINNED.
+ */
+#define PINDOWN_WATCH_PINNING		(1U << 1)
+
 /**
  * struct pindown_ioc_watch - watch the pages of a range
  * @size: sizeof(struct pindown_ioc_watch)
@@ -676,6 +713,8 @@ struct pindown_ioc_monitor {
  * @cookie: given back by NEXT_CHANGE
  * @handle: output, the index of its state
  * @reserved: zero
+ * @flags: PINDOWN_WATCH_ANY_RIGHTS and PINDOWN_WATCH_PINNING
+ * @ends: a handle to UNWATCH first, whatever comes of the rest; or 0
  *
  * If the pages are changing just now, the watch starts out CHANGED.
  *
@@ -693,6 +732,8 @@ struct pindown_ioc_watch {
 	__aligned_u64 cookie;
 	__u32 handle;
 	__u32 reserved;
+	__u32 flags;
+	__u32 ends;
 };
 
 #define PINDOWN_IOC_WATCH PINDOWN_IOC(13)
@@ -711,10 +752,14 @@ struct pindown_ioc_unwatch {
 
 #define PINDOWN_IOC_UNWATCH PINDOWN_IOC(14)
 
+/* The registration of PINDOWN_WATCH_PINNING has just returned, so its changes do not count. */
+#define PINDOWN_RECHECK_PINNED	(1U << 0)
+
 /**
  * struct pindown_ioc_recheck - make a SUSPECT watch UNCHANGED, if it is
  * @size: sizeof(struct pindown_ioc_recheck)
  * @handle: from WATCH
+ * @flags: PINDOWN_RECHECK_*
  *
  * mprotect(), fork() and NUMA balancing leave the pages, but may take rights away.
  *
@@ -726,6 +771,7 @@ struct pindown_ioc_unwatch {
 struct pindown_ioc_recheck {
 	__u32 size;
 	__u32 handle;
+	__u32 flags;
 };
 
 #define PINDOWN_IOC_RECHECK PINDOWN_IOC(15)
@@ -745,6 +791,33 @@ struct pindown_ioc_next_change {
 };
 
 #define PINDOWN_IOC_NEXT_CHANGE PINDOWN_IOC(16)
+
+/**
+ * struct pindown_ioc_replaced - which pages of a CHANGED watch are really others now
+ * @size: sizeof(struct pindown_ioc_replaced)
+ * @handle: from WATCH, with PINDOWN_WATCH_PINNING
+ * @start: first byte to look at; on return, that of the first page that was replaced
+ * @length: bytes; on return, up to the end of the last such page
+ * @replaced: output, how many bytes lie in such pages
+ * @caller: output, the instruction at which the process made the first change, or 0
+ *
+ * Ask while the old pages are still registered: a page counts as replaced if it is
+ * not pinned, and none does if they never were. Another registration can hide one.
+ * So this is for counting and for unpinning early, and never for keeping a key.
+ *
+ *   ENOENT  no such watch
+ *   EINTR   a fatal signal
+ */
+struct pindown_ioc_replaced {
+	__u32 size;
+	__u32 handle;
+	__aligned_u64 start;
+	__aligned_u64 length;
+	__aligned_u64 replaced;
+	__aligned_u64 caller;
+};
+
+#define PINDOWN_IOC_REPLACED PINDOWN_IOC(24)
 
 /**
  * struct pindown_ioc_wait - sleep until there may be something to COLLECT
@@ -771,7 +844,8 @@ struct pindown_ioc_wait {
  *
  * For a process that is about to close its uverbs descriptor. All entries die, as
  * at exit. When the cache is closed, those that are held last for as long as any
- * process has that descriptor open. DETACH would revoke them.
+ * process has that descriptor open. DETACH would revoke them. ACQUIRE gives ENODEV
+ * from now on, and COLLECT retries nothing.
  */
 struct pindown_ioc_bequeath {
 	__u32 size;
@@ -810,7 +884,9 @@ struct pindown_ioc_check {
  * @flags: zero
  *
  * Those are the other processes with the caller's user, or in its rdma cgroup if
- * that is not the root. It waits up to a second for those that use TRACK and WAIT.
+ * that is not the root. While the caller is at an rdma.max, they are also those whose
+ * cgroup shares an ancestor with the caller's, other than the root. A cache is in the
+ * cgroup of its last miss. It waits up to a second for those that use TRACK and WAIT.
  */
 struct pindown_ioc_yield {
 	__u32 size;
@@ -820,14 +896,17 @@ struct pindown_ioc_yield {
 #define PINDOWN_IOC_YIELD PINDOWN_IOC(19)
 
 /**
- * struct pindown_ioc_vacate - make other processes' caches let go of a PD
+ * struct pindown_ioc_vacate - make all caches let go of a PD, if it can then be freed
  * @size: sizeof(struct pindown_ioc_vacate)
  * @uverbs_fd: the descriptor on which the PD was allocated
  * @pd_handle: the PD's handle on @uverbs_fd
  *
- * They yield their idle entries, and are detached if that leaves them none.
+ * The PD's caches, the caller's too, yield their idle entries. If nothing but those
+ * caches then keeps the PD busy, all are detached; otherwise none is. It waits up to a
+ * second for those that use TRACK and WAIT. On a PD without a cache it does nothing.
  *
  *   EBADF  @uverbs_fd is not open
+ *   EBUSY  an entry is held or not yet collected, or the PD has another object
  */
 struct pindown_ioc_vacate {
 	__u32 size;
@@ -847,7 +926,8 @@ struct pindown_ioc_vacate {
  * @reserved: zero
  * @cookie: output; if not zero, from COMMIT, and the caller deregisters it
  *
- * It takes effect once the cache's own address space has ended, or after BEQUEATH.
+ * The entry dies at once, so it gets no new holder. The hold ends once the cache's own
+ * address space has ended, or after BEQUEATH.
  * No entry has slot 0, so that only asks whether @uverbs_fd is still the PD's.
  *
  *   EBADF   @uverbs_fd is not open
@@ -884,5 +964,37 @@ struct pindown_ioc_device {
 };
 
 #define PINDOWN_IOC_DEVICE PINDOWN_IOC(23)
+
+/* What has become of the caches of a process's stacks, from the best down. */
+enum pindown_guard {
+	PINDOWN_GUARD_WATCHED = 1,	/* each hit reads a watch */
+	PINDOWN_GUARD_CACHE_OFF,	/* safe too */
+	PINDOWN_UNGUARDED_STATIC,	/* the stack is linked into something else */
+	PINDOWN_UNGUARDED_HOOKS,	/* it can rely on its own hooks only */
+	PINDOWN_UNGUARDED_FAILED,	/* the guard could not get in front of it */
+};
+
+/**
+ * struct pindown_ioc_guard - say whether this process is guarded, for QUERY to repeat
+ * @size: sizeof(struct pindown_ioc_guard)
+ * @guard: enum pindown_guard
+ * @stale_keys: how many hits, so far, would have used pages that had been replaced
+ * @id: 0 at first; on return, the value for the next call
+ * @reserved: zero
+ * @job: as for ATTACH
+ *
+ *   EINVAL  @guard is not known, or @job has no NUL
+ *   ENOSPC  the records are all of running processes
+ */
+struct pindown_ioc_guard {
+	__u32 size;
+	__u32 guard;
+	__aligned_u64 stale_keys;
+	__u32 id;
+	__u32 reserved;
+	char job[64];
+};
+
+#define PINDOWN_IOC_GUARD PINDOWN_IOC(25)
 
 #endif
