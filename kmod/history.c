@@ -112,22 +112,20 @@ static struct user_history *find_or_add_user(kuid_t uid)
 	return user;
 }
 
-/* Drop the oldest record that is not of a running process, if one is among the first few. */
-static bool make_room(struct user_history *user)
+/* Drop the oldest record, but pass over a few of running processes. */
+static void make_room(struct user_history *user)
 {
 	struct record *oldest;
 	int tries;
 
-	for (tries = 0; tries < PINDOWN_BATCH; tries++) {
+	for (tries = 0;; tries++) {
 		oldest = user ? list_first_entry(&user->records, struct record, user_link) :
 				list_first_entry(&records, struct record, link);
-		if (!is_running(oldest)) {
-			drop(oldest);
-			return true;
-		}
+		if (tries == PINDOWN_BATCH || !is_running(oldest))
+			break;
 		renew(oldest);
 	}
-	return false;
+	drop(oldest);
 }
 
 /* A cache brings its id, and gets no second record. A guard is given one. */
@@ -137,10 +135,10 @@ static int add(struct record *record, kuid_t uid, struct pid *pid, struct user_n
 	static u32 next_id;
 	int err;
 
-	if (user && user->nr_records == MAX_FOR_A_USER && !make_room(user))
-		return -ENOSPC;
-	if (nr_records == MAX_RECORDS && !make_room(NULL))
-		return -ENOSPC;
+	if (user && user->nr_records == MAX_FOR_A_USER)
+		make_room(user);
+	if (nr_records == MAX_RECORDS)
+		make_room(NULL);
 	user = find_or_add_user(uid);
 	if (!user)
 		return -ENOMEM;

@@ -526,5 +526,5 @@ late_initcall(pindown_init);
 module_exit(pindown_exit);
 
 MODULE_DESCRIPTION("Registration cache for RDMA user memory");
-MODULE_VERSION("0.2.0");
+MODULE_VERSION("0.3.0");
 MODULE_LICENSE("GPL");

@@ -984,7 +984,6 @@ enum pindown_guard {
  * @job: as for ATTACH
  *
  *   EINVAL  @guard is not known, or @job has no NUL
- *   ENOSPC  the records are all of running processes
  */
 struct pindown_ioc_guard {
 	__u32 size;
