@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 # Each directory's build.mk adds its programs to `all`, to `core-tests` or, if they need the
 # host's architecture or another stack, to `tests`.
-VERSION := 0.2.0
+VERSION := 0.3.0
 # CROSS=arm64 builds user space for a guest of that architecture.
 BUILD ?= build$(CROSS:%=/%)
 KDIR ?= /lib/modules/$(shell uname -r)/build
@@ -58,7 +58,7 @@ module:
 demo:
 	@tools/setup build guest demo
 	@$(MAKE) -s $(JOBS) all $(BUILD)/selftests/mpi-patterns-system
-	@tools/vm -- sh -c 'tools/demo/stale-key && echo && tools/demo/run'
+	@tools/vm --driver mlx5 -- sh -c 'tools/demo/stale-key && echo && tools/demo/run'
 
 KERNELS = $(if $(shell grep -x ID=debian /etc/os-release),mlx5 + 6.1-keys 6.12-keys today-quick,system)
 check:
@@ -68,7 +68,7 @@ check:
 
 check-stacks:
 	@tools/setup build guest check applications
-	@$(MAKE) -s $(JOBS) conda-tests all tests
+	@$(MAKE) -s $(JOBS) conda-tests more-conda-tests all tests
 	@selftests/run today
 
 check-debug:

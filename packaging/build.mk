@@ -19,7 +19,7 @@ fill_in = install -D -m 644 packaging/$(1).in "$(DESTDIR)$(2)/$(1)" && \
 		s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@LIB_TO_INCLUDE@|$(call relative,$(LIBDIR),$(INCLUDEDIR))|' \
 		"$(DESTDIR)$(2)/$(1)"
 
-installables: $(LIBRARY) $(PRELOAD) $(call objects,$(TOOL_SOURCES))
+installables: $(LIBRARY) $(GUARD) $(PRELOAD) $(call objects,$(TOOL_SOURCES))
 
 # The tool is linked again, since its run path depends on where it goes.
 install: installables
@@ -28,7 +28,7 @@ install: installables
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -o "$(DESTDIR)$(BINDIR)/pindown" $(call objects,$(TOOL_SOURCES)) \
 		-L$(BUILD)/lib -lpindown $(TOOL_LIBRARIES) $(if $(RUNPATH),-Wl$(comma)-rpath$(comma)'$(RUNPATH)')
 	chmod 755 "$(DESTDIR)$(BINDIR)/pindown"
-	$(call put,$(BUILD)/lib/$(SONAME) $(PRELOAD),$(LIBDIR),755)
+	$(call put,$(BUILD)/lib/$(SONAME) $(GUARD) $(PRELOAD),$(LIBDIR),755)
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libpindown.so"
 	$(call put,libshim/include/*,$(INCLUDEDIR))
 	$(call put,uapi/linux/pindown.h,$(INCLUDEDIR)/linux)
@@ -40,7 +40,7 @@ install: installables
 	install -D -m 644 tools/pindown/completion.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/pindown"
 	$(call put,packaging/slurm-epilog,$(DATADIR)/doc/pindown/examples,755)
 	$(call put,$(wildcard *.md docs/*.md),$(DATADIR)/doc/pindown)
-	sed -i 's|](docs/|](|g; s|](\.\./CONTRIBUTING|](CONTRIBUTING|g' "$(DESTDIR)$(DATADIR)/doc/pindown"/*.md
+	sed -i 's|](docs/|](|g; s|](\.\./C|](C|g' "$(DESTDIR)$(DATADIR)/doc/pindown"/*.md
 	$(call put,docs/plots/*,$(DATADIR)/doc/pindown/plots)
 	packaging/install-man "$(DESTDIR)$(DATADIR)/man" docs/man/*
 	$(call put,$(wildcard kmod/Kbuild kmod/probe.sh kmod/*.[ch]),$(PREFIX)/src/pindown-$(VERSION)/kmod)

@@ -69,6 +69,7 @@ dkms remove -m pindown -v %{version} --all --rpm_safe_upgrade || :
 
 %files -n libpindown
 %{_libdir}/libpindown.so.*
+%{_libdir}/libpindown-guard.so
 %{_libdir}/libpindown-preload.so
 
 %files -n libpindown-devel

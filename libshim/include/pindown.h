@@ -24,7 +24,7 @@ enum pindown_remote {
     PINDOWN_REMOTE_OFF = 1,      /* never cached */
     PINDOWN_REMOTE_EXACT = 2,    /* reused only for the same bytes and rights */
     PINDOWN_REMOTE_COVERING = 3, /* reused for any part of their pages, and merged */
-    PINDOWN_REMOTE_FENCED = 4,   /* ended at release, as under OFF, but their pages stay pinned */
+    PINDOWN_REMOTE_FENCED = 4,   /* the default: as OFF, but their pages stay pinned if they can */
 };
 
 enum pindown_flags {
@@ -36,6 +36,8 @@ enum pindown_flags {
 };
 
 #define PINDOWN_NO_LIMIT UINT64_MAX
+/* The default of min_fenced_bytes: 0 on mlx5, no limit on Soft-RoCE, and 64 KiB elsewhere. */
+#define PINDOWN_BY_DEVICE (UINT64_MAX - 1)
 
 /* The administrator's settings hold wherever they are stricter than these. */
 struct pindown_options {
@@ -149,7 +151,7 @@ int pindown_release_inherited(struct pindown_cache *cache, struct pindown_lease 
 /* Nonzero if the lease is from the cache, and none of its entry's memory can have been unmapped. */
 int pindown_lease_is_mapped(const struct pindown_cache *cache, const struct pindown_lease *lease);
 
-/* Deregisters every idle entry. */
+/* Deregisters every idle entry. EIO, here and from an invalidation: the driver keeps an MR. */
 int pindown_flush(struct pindown_cache *cache);
 
 /*
@@ -168,7 +170,7 @@ int pindown_make_room_to_register(int error, const void *addr, size_t length, ui
                                   unsigned access);
 int pindown_make_room_to_create(int error, uint64_t arguments);
 
-/* For EBUSY from ibv_dealloc_pd(): idle caches of other processes on that PD let go of it. */
+/* For EBUSY from ibv_dealloc_pd(): the caches on that PD let go of it, if it is then free. */
 int pindown_vacate_pd(struct ibv_pd *pd);
 
 /*

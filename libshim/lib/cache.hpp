@@ -61,15 +61,17 @@ inline uint32_t slot_of(pindown_lease lease) {
     return pindown_token_halves(&lease)[0] / places_per_slot;
 }
 
+constexpr const char *not_taken = "the cache does not take this range";
+
 enum class OnMiss { fail, register_cached, register_anyhow };
 
-// options.cpp. A variable is null if it is unset or empty, or if the program is setuid.
-const char *variable(const char *name);
-// Checks a caller's options, and gives defaults for the fields that are younger than it.
+// options.cpp. Checks a caller's options, and gives defaults for the fields that are younger than
+// it.
 int read_options(const pindown_options *given, pindown_options &options);
 
 // review.cpp: prints what pindown_review_variables() finds, unless the program has called that.
 void review_variables_once();
+bool administrator_holds_to_fenced();
 
 // layout.cpp. A table that was found full at some size has room once grow_table() gives true.
 int map_table(Attachment &attachment, int fd);
@@ -84,12 +86,14 @@ void drop_idle_windows(pindown_cache &cache);
 int flush(pindown_cache &cache, uint64_t min_length);
 
 // process.cpp: the caches that are open. The lock is held from a cache's first ioctl to remember(),
-// and from its last to forget(), so that the descriptor is not closed meanwhile.
-[[nodiscard]] std::unique_lock<Mutex> lock_caches();
+// and from forget() to its last, so that the descriptor is not closed meanwhile.
+extern constinit Mutex caches_mutex;
 pindown_cache *first_cache();
 void remember(pindown_cache &cache);
 void forget(pindown_cache &cache);
 void collect_everywhere();
+// Needs no lock, and leaves the deregistering to the kernel or the collector. False with no cache.
+bool flush_by_kernel();
 
 // collector.cpp: sees that the thread of library mode runs, if it can. Under the lock.
 bool start_collector();
@@ -100,19 +104,26 @@ pindown_lease lease_of(Window &window);
 void undo_hold(pindown_cache &cache, uint32_t slot);
 
 // miss.cpp
+bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease);
 int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease);
+
+// fenced.cpp. If it gives false, pindown_last_error() says why.
+bool acquire_fenced(pindown_cache &cache, Wanted wanted, bool may_pin, pindown_lease &lease);
 
 } // namespace pindown
 
 struct pindown_cache {
     pindown::Attachment attachment{};
     ibv_pd *pd = nullptr;
+    pindown::verbs::Calls verbs{};
     int uverbs_fd = -1;
+    uint32_t driver = 0; // enum rdma_driver_id
     uint32_t id = 0;
     bool library_mode = false;
     std::atomic<bool> has_library_mrs{false}; // in that mode, or for windows
     std::atomic<bool> fenced{false};
     std::atomic<uint64_t> min_fenced_bytes{0};
+    std::atomic<uint32_t> miss_flags{UINT32_MAX}; // all ones until the first miss
     bool hugetlb = false;
     bool keeps_entries = true;
     bool bequeathed = false;
@@ -125,6 +136,9 @@ struct pindown_cache {
         return {reinterpret_cast<pindown_slot *>(attachment.front.table)};
     }
     [[nodiscard]] bool attached() const { return table().slots != nullptr; }
+    [[nodiscard]] bool has_own_objects() const {
+        return has_library_mrs || attachment.windows.were_used();
+    }
     [[nodiscard]] bool has_retired() const {
         return attached() && pindown::peek(table().header().nr_retired) != 0;
     }
@@ -145,8 +159,11 @@ namespace pindown {
 template <typename Argument>
 int control(pindown_cache &cache, unsigned long request, Argument &argument, const char *verb) {
     int error = cache.attached() ? cache.call(request, argument) : 0;
-    if (request != PINDOWN_IOC_QUERY && request != PINDOWN_IOC_LIST)
-        collect(cache);
+    const int kept =
+        request != PINDOWN_IOC_QUERY && request != PINDOWN_IOC_LIST ? collect(cache) : 0;
+    if (error == 0 && kept != 0 &&
+        (request == PINDOWN_IOC_FLUSH || request == PINDOWN_IOC_INVALIDATE))
+        return failf(kept, "cannot %s: the driver keeps an MR, whose key still works", verb);
     return error == 0 ? 0 : failf(error, "cannot %s: %s", verb, strerror(error));
 }
 

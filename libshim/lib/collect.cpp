@@ -25,8 +25,8 @@ void collect(pindown_cache &cache, bool device_open) {
             break;
         // If the descriptor is lost in between, the next look finds the same MR.
         bool &gone = cache.attachment.first_is_gone;
-        gone =
-            gone || !device_open || verbs::dereg_mr(std::bit_cast<ibv_mr *>(command.cookie)) == 0;
+        gone = gone || !device_open ||
+               verbs::dereg_mr(cache.verbs, std::bit_cast<ibv_mr *>(command.cookie)) == 0;
         command.flags = gone ? 0 : PINDOWN_COLLECT_RETRY;
         if (cache.call(PINDOWN_IOC_COLLECT, command) != 0)
             break;

@@ -13,7 +13,7 @@ pid_t running_in; // under the lock of the caches; a child has no thread
 
 // Gives the id of a cache to wait on, or 0 if the thread is to end.
 uint32_t collect_round(bool last) {
-    auto lock = lock_caches();
+    const std::lock_guard lock(caches_mutex);
     uint32_t id = 0;
     for (pindown_cache *cache = first_cache(); cache != nullptr; cache = cache->next) {
         collect(*cache);

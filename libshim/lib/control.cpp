@@ -52,6 +52,8 @@ int pindown_lookup_key(pindown_cache *cache, uint32_t key, pindown_range *range)
         return null_argument();
     if (const Binding fenced = cache->attachment.windows.find(key); fenced.entry.token != 0) {
         const int error = pindown_lookup_key(cache, fenced.entry.lkey, range);
+        range->addr = std::bit_cast<void *>(range->iova = fenced.range.addr);
+        range->length = fenced.range.length;
         range->access |= fenced.range.mw_access_flags;
         range->rkey = key;
         return error;

@@ -11,15 +11,14 @@ namespace {
 
 // Other threads may take the room that was made, so one retry is not always enough.
 constexpr int max_attempts = 4;
-constexpr const char *not_taken = "the cache does not take this range";
 
 // Makes the MR for an entry that the kernel is watching already.
 int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
     const bool for_windows = (pending.flags & PINDOWN_ACQUIRE_FOR_WINDOWS) != 0;
     collect_everywhere(); // what the kernel evicted to make room, from any PD
-    ibv_mr *mr =
-        verbs::reg_entry(cache.pd, std::bit_cast<void *>(pending.start), pending.length,
-                         pending.iova, pending.access | (for_windows ? IBV_ACCESS_MW_BIND : 0));
+    ibv_mr *mr = verbs::reg_entry(cache.verbs, cache.pd, std::bit_cast<void *>(pending.start),
+                                  pending.length, pending.iova,
+                                  pending.access | (for_windows ? IBV_ACCESS_MW_BIND : 0));
     pindown_ioc_commit command{};
     command.slot = pending.slot;
     if (mr == nullptr) {
@@ -29,14 +28,14 @@ int commit(pindown_cache &cache, const pindown_ioc_acquire &pending) {
     if (for_windows) {
         Table::Note &note = cache.table().note_of(pending.slot);
         poke(note.made_at, cache.attachment.windows.tick());
-        __atomic_store_n(&note.mr, mr, __ATOMIC_RELEASE); // pairs with bind_window()
+        __atomic_store_n(&note.mr, mr, __ATOMIC_RELEASE); // pairs with fenced.cpp
     }
     command.lkey = mr->lkey;
     command.rkey = mr->rkey;
     command.cookie = std::bit_cast<uint64_t>(mr);
     int error = cache.call(PINDOWN_IOC_COMMIT, command);
     if (error != 0)
-        verbs::dereg_mr(mr);
+        verbs::dereg_mr(cache.verbs, mr);
     return error;
 }
 
@@ -80,80 +79,19 @@ void count_passed_on(pindown_cache &cache, Wanted wanted) {
         __atomic_fetch_add(&notes.passed_on_by_policy, 1, __ATOMIC_RELAXED);
 }
 
-bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
-    const Table table = cache.table();
-    if (!cache.attached() || (wanted.access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
-        policy_forbids(table, wanted))
-        return false;
-
-    pindown_ioc_acquire command{};
-    command.flags = flags;
-    command.start = reinterpret_cast<uintptr_t>(wanted.addr);
-    command.length = wanted.length;
-    command.iova = wanted.iova;
-    command.access = wanted.access;
-    if (acquire_slot(cache, command) != 0)
-        return false;
-    if ((command.flags & PINDOWN_ACQUIRE_PENDING) != 0 && commit(cache, command) != 0)
-        return flags == 0 && ask_kernel(cache, wanted, PINDOWN_ACQUIRE_NO_MERGE, lease);
-
-    table.fill(lease, command.slot, table.word(command.slot) & PINDOWN_WORD_GENERATION);
-    if ((flags & PINDOWN_ACQUIRE_FOR_WINDOWS) == 0)
-        cache.attachment.hints.learn(table, command.slot);
-    follow_policy(cache);
-    return true;
-}
-
-// The first fenced key of a cache in kernel mode is also its first MR that the thread must collect.
-bool can_own_mrs(pindown_cache &cache) {
-    if (!cache.has_library_mrs) {
-        if (!cache.attachment.windows.exist_on(cache.pd))
-            return false;
-        auto lock = lock_caches();
-        cache.has_library_mrs = start_collector();
-    }
-    return (cache.has_library_mrs && cache.keeps_entries) ||
-           (fail(EOPNOTSUPP, "the process cannot spare a thread, or its address space"), false);
-}
-
-// Null if a window can give what ibv_reg_mr() would, and may gain by it.
-const char *why_no_window(pindown_cache &cache, Wanted wanted) {
-    if (wanted.length < cache.min_fenced_bytes)
-        return "the range is too small to gain from a memory window";
-    if (wanted.length > size_t{1} << 31) // mlx5's limit
-        return "the range is too large for a memory window";
-    if (wanted.iova != reinterpret_cast<uintptr_t>(wanted.addr) || !are_possible(wanted.access))
-        return "a memory window cannot have this iova or these rights";
-    return cache.attached() ? nullptr : not_taken;
-}
-
-bool bind_window(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
-    Windows &windows = cache.attachment.windows;
-    if (const char *why = why_no_window(cache, wanted))
-        return fail(EOPNOTSUPP, why), false;
-    verbs::queue_calls();
-    if (!can_own_mrs(cache) || !windows.prepare(cache.pd))
-        return false;
-
-    const unsigned remote = wanted.access & PINDOWN_ACCESS_REMOTE;
-    pindown_lease entry{};
-    wanted.access -= remote;
-    if (!ask_kernel(cache, wanted, flags | PINDOWN_ACQUIRE_FOR_WINDOWS, entry))
-        return fail(EOPNOTSUPP, not_taken), false;
-    const Table::Note &note = cache.table().note_of(slot_of(entry));
-    ibv_mr *mr = __atomic_load_n(&note.mr, __ATOMIC_ACQUIRE);
-    Window *window = windows.bind(
-        cache.pd, {entry, {mr, wanted.iova, wanted.length, remote}, peek(note.made_at)});
-    if (window == nullptr)
-        return pindown_release(&cache, &entry), false;
-    lease = lease_of(*window);
-    return true;
+// While libibverbs registers, it may hide the pages from a child, which must not miss a
+// neighbour's.
+uint32_t miss_flags(pindown_cache &cache) {
+    if (cache.miss_flags == UINT32_MAX)
+        cache.miss_flags =
+            cache.library_mode && cache.verbs.hides_from_children() ? PINDOWN_ACQUIRE_NO_MERGE : 0;
+    return cache.miss_flags;
 }
 
 // If it gives false, pindown_last_error() says why.
 bool from_cache(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
     if (wanted.fenced)
-        return bind_window(cache, wanted, flags, lease);
+        return acquire_fenced(cache, wanted, flags != PINDOWN_ACQUIRE_PROBE, lease);
     return ask_kernel(cache, wanted, flags, lease) || (fail(EOPNOTSUPP, not_taken), false);
 }
 
@@ -177,8 +115,8 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
         // A window and its queue would take the room that was just made.
         if ((attempt == 1 || !wanted.fenced) && from_cache(cache, wanted, 0, lease))
             break;
-        if (ibv_mr *mr = verbs::reg_mr(cache.pd, const_cast<void *>(wanted.addr), wanted.length,
-                                       wanted.iova, wanted.access)) {
+        if (ibv_mr *mr = verbs::reg_mr(cache.verbs, cache.pd, const_cast<void *>(wanted.addr),
+                                       wanted.length, wanted.iova, wanted.access)) {
             lease = lease_of(mr);
             count_passed_on(cache, wanted);
             cache.uncached_held++;
@@ -194,6 +132,30 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
 }
 
 } // namespace
+
+bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease) {
+    const Table table = cache.table();
+    if (!cache.attached() || (wanted.access & ~PINDOWN_ACCESS_CACHEABLE) != 0 ||
+        policy_forbids(table, wanted))
+        return false;
+
+    pindown_ioc_acquire command{};
+    command.flags = flags | miss_flags(cache);
+    command.start = reinterpret_cast<uintptr_t>(wanted.addr);
+    command.length = wanted.length;
+    command.iova = wanted.iova;
+    command.access = wanted.access;
+    if (acquire_slot(cache, command) != 0)
+        return false;
+    if ((command.flags & PINDOWN_ACQUIRE_PENDING) != 0 && commit(cache, command) != 0)
+        return flags == 0 && ask_kernel(cache, wanted, PINDOWN_ACQUIRE_NO_MERGE, lease);
+
+    table.fill(lease, command.slot, table.word(command.slot) & PINDOWN_WORD_GENERATION);
+    if ((flags & PINDOWN_ACQUIRE_FOR_WINDOWS) == 0)
+        cache.attachment.hints.learn(table, command.slot);
+    follow_policy(cache);
+    return true;
+}
 
 int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease) {
     *lease = {};

@@ -3,15 +3,14 @@
 #include "descriptor.hpp"
 #include "error.hpp"
 #include "mutex.hpp"
+#include "watch_states.hpp"
 
 #include <linux/pindown.h>
 #include <pindown.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
-#include <array>
-#include <atomic>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 
@@ -19,12 +18,9 @@ using namespace pindown;
 
 static_assert(PINDOWN_STATE_UNCHANGED == PINDOWN_WATCH_UNCHANGED);
 
-// The states are mapped a chunk at a time, as handles reach it. No page is larger than a chunk.
-constexpr size_t chunk_bytes = 64 << 10, chunk_states = chunk_bytes / sizeof(uint32_t);
-
 struct pindown_monitor {
     int fd = -1;
-    std::array<std::atomic<uint32_t *>, PINDOWN_MAX_WATCHES / chunk_states> chunks{};
+    WatchStates states;
 
     template <typename Argument>
     int call(unsigned long request, Argument &argument) const {
@@ -34,22 +30,6 @@ struct pindown_monitor {
 };
 
 namespace {
-
-const uint32_t *state_of(pindown_monitor &monitor, uint32_t handle) {
-    const size_t index = handle / chunk_states;
-    uint32_t *chunk = monitor.chunks[index];
-    if (chunk == nullptr) {
-        void *mapped = mmap(nullptr, chunk_bytes, PROT_READ, MAP_SHARED, monitor.fd,
-                            static_cast<off_t>(index * chunk_bytes));
-        if (mapped == MAP_FAILED)
-            return nullptr;
-        if (monitor.chunks[index].compare_exchange_strong(chunk, static_cast<uint32_t *>(mapped)))
-            chunk = static_cast<uint32_t *>(mapped);
-        else
-            munmap(mapped, chunk_bytes);
-    }
-    return chunk + handle % chunk_states;
-}
 
 int explain(int error, const char *verb) {
     const char *cause = strerror(error);
@@ -86,11 +66,12 @@ int not_watched() { return fail(EINVAL, "an argument is null, or the watch has e
 } // namespace
 
 pindown_monitor *pindown_monitor_open() {
-    auto *monitor = new (std::nothrow) pindown_monitor;
-    if (monitor == nullptr) {
+    void *memory = malloc(sizeof(pindown_monitor));
+    if (memory == nullptr) {
         errno = fail(ENOMEM, "no memory for a monitor");
         return nullptr;
     }
+    auto *monitor = new (memory) pindown_monitor;
     monitor->fd = open_device();
     pindown_ioc_monitor command{};
     int error = monitor->fd < 0 ? errno : monitor->call(PINDOWN_IOC_MONITOR, command);
@@ -107,12 +88,10 @@ void pindown_monitor_close(pindown_monitor *monitor) {
     if (monitor == nullptr)
         return;
     NoCancel no_cancel;
-    for (uint32_t *chunk : monitor->chunks)
-        if (chunk != nullptr)
-            munmap(chunk, chunk_bytes);
+    monitor->states.unmap();
     if (monitor->fd >= 0)
         close(monitor->fd);
-    delete monitor;
+    free(monitor);
 }
 
 int pindown_monitor_fd(const pindown_monitor *monitor) {
@@ -136,10 +115,19 @@ int pindown_watch_start(pindown_monitor *monitor, const void *addr, size_t lengt
     if (monitor == nullptr || watch == nullptr)
         return fail(EINVAL, "an argument is null");
     *watch = {};
-    pindown_ioc_watch command{0, access, reinterpret_cast<uintptr_t>(addr), length, cookie, 0, 0};
+    pindown_ioc_watch command{};
+    command.access = access;
+    command.start = reinterpret_cast<uintptr_t>(addr);
+    command.length = length;
+    command.cookie = cookie;
     if (int error = monitor->call(PINDOWN_IOC_WATCH, command))
         return explain(error, "watch the range");
-    *watch = {state_of(*monitor, command.handle), addr, length, cookie, access, command.handle};
+    *watch = {monitor->states.of(monitor->fd, command.handle),
+              addr,
+              length,
+              cookie,
+              access,
+              command.handle};
     if (watch->state != nullptr)
         return 0;
     int error = errno;
@@ -166,7 +154,7 @@ int pindown_watch_renew(pindown_monitor *monitor, pindown_watch *watch) {
 int pindown_watch_recheck(pindown_monitor *monitor, const pindown_watch *watch) {
     if (monitor == nullptr || watch == nullptr || watch->handle == 0)
         return not_watched();
-    pindown_ioc_recheck command{0, watch->handle};
+    pindown_ioc_recheck command{0, watch->handle, 0};
     int error = __atomic_load_n(watch->state, __ATOMIC_ACQUIRE) == PINDOWN_WATCH_CHANGED
                     ? ESTALE
                     : monitor->call(PINDOWN_IOC_RECHECK, command);

@@ -57,6 +57,21 @@ private:
     Interruptions saved_ = Interruptions::hold_off();
 };
 
+// std::mutex can throw, and so would bring in the C++ runtime.
+class PlainMutex {
+public:
+    void lock() { pthread_mutex_lock(&mutex_); }
+    bool try_lock() { return pthread_mutex_trylock(&mutex_) == 0; }
+    void unlock() { pthread_mutex_unlock(&mutex_); }
+    void wait_for(pthread_cond_t &condition) {
+        const NoCancel no_cancel;
+        pthread_cond_wait(&condition, &mutex_);
+    }
+
+private:
+    pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+};
+
 // Interruptions wait while it is held. Zeroed memory is one that is unlocked.
 class Mutex {
 public:
@@ -73,7 +88,7 @@ public:
     }
 
 private:
-    std::mutex mutex_;
+    PlainMutex mutex_;
     Interruptions saved_;
 };
 

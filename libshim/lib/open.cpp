@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Opening and closing a cache.
+#include "../loader/say.hpp"
 #include "cache.hpp"
 #include "error.hpp"
-#include "verbs.hpp"
+#include "private.hpp"
 
+#include <rdma/ib_user_ioctl_verbs.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -59,9 +61,9 @@ int attach_pd(pindown_cache &cache, int fd, uint32_t flags) {
     command.version = PINDOWN_ABI_VERSION;
     command.flags = attach_flags(flags);
     command.uverbs_fd = cache.uverbs_fd = cache.pd->context->cmd_fd;
-    command.device_index = static_cast<uint32_t>(verbs::device_index(device));
+    command.device_index = static_cast<uint32_t>(cache.verbs.device_index(device));
     command.pd_handle = cache.pd->handle;
-    if (const char *job = variable("PINDOWN_JOB") ?: variable("SLURM_JOB_ID"))
+    if (const char *job = setting("PINDOWN_JOB") ?: setting("SLURM_JOB_ID"))
         snprintf(command.job, sizeof command.job, "%s", job);
 
     int error = device_ioctl(fd, PINDOWN_IOC_ATTACH, &command);
@@ -70,6 +72,11 @@ int attach_pd(pindown_cache &cache, int fd, uint32_t flags) {
         error = device_ioctl(fd, PINDOWN_IOC_ATTACH, &command);
     }
     cache.id = command.id;
+    cache.driver = command.driver;
+    // A window on mlx5 counts against rdma.max beside its entry, and no thread frees an idle one.
+    const bool is_mlx5 = command.driver == RDMA_DRIVER_MLX5;
+    const size_t most_windows = !is_mlx5 ? SIZE_MAX : command.in_rdma_cgroup != 0 ? 24 : 4096;
+    cache.attachment.windows.open({&cache.verbs, cache.pd, is_mlx5, most_windows});
     cache.has_library_mrs = cache.library_mode = (command.flags & PINDOWN_ATTACH_TRACK) != 0;
     return explain_attach(error, device->name);
 }
@@ -98,8 +105,8 @@ int attach(pindown_cache &cache, const pindown_options &options) {
 void detach(pindown_cache &cache) {
     pindown_ioc_detach command{};
     const bool to_detach = cache.attached() && !cache.bequeathed;
-    const bool device_open = to_detach && cache.has_library_mrs && device_is_open(cache);
-    if (cache.has_library_mrs)
+    const bool device_open = to_detach && cache.has_own_objects() && device_is_open(cache);
+    if (cache.has_own_objects())
         cache.attachment.windows.close(device_open); // first, since they keep their MRs busy
     if (to_detach && cache.call(PINDOWN_IOC_DETACH, command) == 0)
         collect(cache, device_open);
@@ -115,23 +122,20 @@ int attach_or_explain(pindown_cache &cache, const pindown_options &options) {
     return error;
 }
 
-int create(ibv_pd *pd, const pindown_options &options, pindown_cache *&made) {
-    if (pd == nullptr)
-        return fail(EINVAL, "the PD is null");
-    if (!verbs::load())
-        return fail(ELIBACC, "cannot load libibverbs.so.1, of rdma-core 30 or later");
-
+int create(ibv_pd *pd, const pindown_options &options, const verbs::Calls &calls,
+           pindown_cache *&made) {
     void *mapping =
         mmap(nullptr, mapping_bytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED)
         return fail(ENOMEM, "no memory for a cache");
     auto *cache = new (static_cast<char *>(mapping) + padding_bytes()) pindown_cache;
     cache->pd = pd;
+    cache->verbs = calls;
     cache->hugetlb = (options.flags & PINDOWN_HUGETLB) != 0;
 
     int error = 0;
     {
-        auto lock = lock_caches();
+        const std::lock_guard lock(caches_mutex);
         error = attach_or_explain(*cache, options);
         remember(*cache);
     }
@@ -145,16 +149,25 @@ int create(ibv_pd *pd, const pindown_options &options, pindown_cache *&made) {
 
 } // namespace
 
-pindown_cache *pindown_open(ibv_pd *pd, const pindown_options *given) {
+pindown_cache *pindown_private_open(ibv_pd *pd, const pindown_options *given,
+                                    const verbs::Calls *calls) {
     pindown_options options;
     pindown_cache *cache = nullptr;
-    review_variables_once();
     int error = read_options(given, options);
     if (error == 0)
-        error = create(pd, options, cache);
+        error = create(pd, options, *calls, cache);
     if (error != 0)
         errno = error;
     return cache;
+}
+
+pindown_cache *pindown_open(ibv_pd *pd, const pindown_options *given) {
+    review_variables_once();
+    if (verbs::Calls calls{}; pd != nullptr && verbs::find_calls(pd->context, calls))
+        return pindown_private_open(pd, given, &calls);
+    errno = pd == nullptr ? fail(EINVAL, "the PD is null")
+                          : fail(ELIBACC, "the PD's libibverbs is older than rdma-core 30");
+    return nullptr;
 }
 
 int pindown_check_device(const char *name, const pindown_options *given) {
@@ -176,9 +189,11 @@ int pindown_check_device(const char *name, const pindown_options *given) {
 void pindown_destroy(pindown_cache *cache) {
     if (cache == nullptr)
         return;
-    auto lock = lock_caches();
-    detach(*cache);
+    const std::lock_guard lock(caches_mutex);
     forget(*cache);
+    detach(*cache);
+    if (first_cache() == nullptr)
+        close_process_descriptor();
     munmap(mapping_of(*cache), mapping_bytes());
 }
 
@@ -201,7 +216,7 @@ int pindown_close(pindown_cache *cache) {
 }
 
 pindown_mode pindown_get_mode(const pindown_cache *cache) {
-    if (cache == nullptr || !cache->attached())
+    if (pindown_uncached_reason(cache) != nullptr)
         return PINDOWN_MODE_UNCACHED;
     return cache->library_mode ? PINDOWN_MODE_LIBRARY : PINDOWN_MODE_KERNEL;
 }
@@ -209,5 +224,8 @@ pindown_mode pindown_get_mode(const pindown_cache *cache) {
 const char *pindown_uncached_reason(const pindown_cache *cache) {
     if (cache == nullptr)
         return "the cache is null";
-    return cache->attached() ? nullptr : cache->uncached_reason;
+    if (!cache->attached())
+        return cache->uncached_reason;
+    return peek(cache->table().header().detached) != 0 ? "the PD was vacated, or its device removed"
+                                                       : nullptr;
 }

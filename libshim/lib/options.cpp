@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The PINDOWN_* variables.
+#include "../loader/say.hpp"
 #include "cache.hpp"
 #include "error.hpp"
 
@@ -14,7 +15,7 @@
 
 using pindown::fail;
 using pindown::failf;
-using pindown::variable;
+using pindown::setting;
 
 namespace {
 
@@ -24,7 +25,7 @@ struct Choice {
 };
 
 const char *limit_variable(const char *name) {
-    const char *text = variable(name);
+    const char *text = setting(name);
     return text != nullptr && strcasecmp(text, "default") != 0 ? text : nullptr;
 }
 
@@ -34,7 +35,7 @@ int bad_value(const char *name, const char *text, const char *takes) {
 
 int read_choice(const char *name, const char *takes, std::initializer_list<Choice> choices,
                 uint32_t &value) {
-    const char *text = variable(name);
+    const char *text = setting(name);
     if (text == nullptr)
         return 0;
     for (const Choice &choice : choices) {
@@ -86,18 +87,13 @@ int read_time(const char *name, uint64_t &ms) {
 pindown_options defaults() {
     pindown_options options{};
     options.size = sizeof options;
-    options.remote = PINDOWN_REMOTE_EXACT;
+    options.remote = PINDOWN_REMOTE_FENCED;
     options.max_bytes = options.max_entries = options.idle_ms = PINDOWN_NO_LIMIT;
-    options.min_fenced_bytes = 64 << 10; // on rxe a window then costs half of a registration
+    options.min_fenced_bytes = PINDOWN_BY_DEVICE;
     return options;
 }
 
 } // namespace
-
-const char *pindown::variable(const char *name) {
-    const char *text = secure_getenv(name);
-    return text != nullptr && *text != '\0' ? text : nullptr;
-}
 
 int pindown_options_init(pindown_options *out, size_t size) {
     if (out == nullptr || size < pindown::least_options_size)
@@ -107,7 +103,7 @@ int pindown_options_init(pindown_options *out, size_t size) {
     bool bad = read_choice("PINDOWN_OWNER", "kernel or library",
                            {{"kernel", 0}, {"library", PINDOWN_LIBRARY_MRS}}, options.flags) != 0 ||
                read_flags(options.flags) != 0 ||
-               read_choice("PINDOWN_REMOTE", "exact, covering, fenced or off",
+               read_choice("PINDOWN_REMOTE", "fenced, off, exact or covering",
                            {{"exact", PINDOWN_REMOTE_EXACT},
                             {"covering", PINDOWN_REMOTE_COVERING},
                             {"fenced", PINDOWN_REMOTE_FENCED},
@@ -117,6 +113,8 @@ int pindown_options_init(pindown_options *out, size_t size) {
                read_size("PINDOWN_MIN_FENCED_BYTES", options.min_fenced_bytes) != 0 ||
                read_count("PINDOWN_MAX_ENTRIES", options.max_entries) != 0 ||
                read_time("PINDOWN_IDLE_MS", options.idle_ms) != 0;
+    if (options.remote != PINDOWN_REMOTE_FENCED && pindown::administrator_holds_to_fenced())
+        options.remote = PINDOWN_REMOTE_FENCED;
     pindown::copy_out(out, size, options);
     return bad ? EINVAL : 0;
 }

@@ -36,7 +36,7 @@ Window *window_of(const pindown_lease &lease) {
 }
 
 int release_uncached(pindown_cache &cache, pindown_lease &lease) {
-    if (int error = verbs::dereg_mr(std::bit_cast<ibv_mr *>(address_in(lease))))
+    if (int error = verbs::dereg_mr(cache.verbs, std::bit_cast<ibv_mr *>(address_in(lease))))
         return failf(error, "cannot deregister: %s", strerror(error));
     cache.uncached_held--;
     return 0;
@@ -49,7 +49,7 @@ int end_window(pindown_cache &cache, pindown_lease &lease) {
     if (window == nullptr)
         return 0;
     if (cache.attached())
-        return cache.attachment.windows.unbind(cache.pd, *window, lease.rkey, lease);
+        return cache.attachment.windows.unbind(*window, lease.rkey, lease);
     if (window->binding.entry.token == 0)
         return fail(EINVAL, "the lease is not held: was it released already?");
     if (int error = ibv_dealloc_mw(window->mw))
@@ -138,7 +138,7 @@ int pindown_release_inherited(pindown_cache *cache, pindown_lease *lease) {
         // It fails only where the key is gone already.
         if (command.slot < PINDOWN_MAX_SLOTS && node_ioctl(PINDOWN_IOC_DISOWN, &command) == 0 &&
             command.cookie != 0)
-            verbs::dereg_mr(std::bit_cast<ibv_mr *>(command.cookie));
+            verbs::dereg_mr(cache->verbs, std::bit_cast<ibv_mr *>(command.cookie));
     }
     return release_slowly(cache, lease);
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Variables that will not do what their user thinks.
+#include "../loader/say.hpp"
 #include "cache.hpp"
 
 #include <fcntl.h>
@@ -22,7 +23,7 @@ namespace {
 constexpr std::string_view prefix = "PINDOWN_";
 constexpr std::array settings{"REMOTE",  "MIN_FENCED_BYTES", "MAX_BYTES", "MAX_ENTRIES", "IDLE_MS",
                               "HUGETLB", "TRUST_PEERS",      "OWNER",     "DISABLE",     "STATS",
-                              "PRESET",  "EXPLAIN",          "JOB"};
+                              "PRESET",  "EXPLAIN",          "JOB",       "REQUIRE"};
 // Module files set the first four for any package, and the test harness the others.
 constexpr std::array harmless{"ROOT", "HOME", "DIR", "VERSION", "CACHE", "MODULE"};
 
@@ -87,10 +88,12 @@ public:
         check_limit("PINDOWN_MAX_ENTRIES", options.max_entries, pindown_parse_size,
                     {"process_entries", "user_entries", "node_entries"});
         check_limit("PINDOWN_IDLE_MS", options.idle_ms, parse_idle_time, {"idle_ms"});
-        if (variable("PINDOWN_REMOTE") != nullptr && options.remote != PINDOWN_REMOTE_FENCED &&
-            options.remote > pindown_allowed_remote())
+        if (const char *asked = setting("PINDOWN_REMOTE");
+            asked != nullptr &&
+            (options.remote == PINDOWN_REMOTE_FENCED ? strcasecmp(asked, "fenced") != 0
+                                                     : options.remote > pindown_allowed_remote()))
             say_overridden("PINDOWN_REMOTE", "remote");
-        if (variable("PINDOWN_OWNER") != nullptr && (options.flags & PINDOWN_LIBRARY_MRS) == 0 &&
+        if (setting("PINDOWN_OWNER") != nullptr && (options.flags & PINDOWN_LIBRARY_MRS) == 0 &&
             parameter("kernel_mrs")[0] == 'N')
             say_overridden("PINDOWN_OWNER", "kernel_mrs");
     }
@@ -102,7 +105,7 @@ private:
 
     void check_limit(const char *name, uint64_t asked, int (*parse)(const char *, uint64_t *),
                      std::initializer_list<const char *> limits) const {
-        const char *text = variable(name), *tightest = nullptr;
+        const char *text = setting(name), *tightest = nullptr;
         if (text == nullptr || strcasecmp(text, "default") == 0)
             return;
         for (const char *limit : limits) {
@@ -117,7 +120,7 @@ private:
     }
 
     void say_overridden(const char *name, const char *limit) const {
-        say(false, "%s=%.64s is overridden by the administrator's %s=%s", name, variable(name),
+        say(false, "%s=%.64s is overridden by the administrator's %s=%s", name, setting(name),
             limit, parameter(limit).data());
     }
 
@@ -138,10 +141,12 @@ private:
 
 pindown_remote pindown_allowed_remote() {
     const char initial = parameter("remote")[0];
-    return initial == 'o'   ? PINDOWN_REMOTE_OFF
-           : initial == 'e' ? PINDOWN_REMOTE_EXACT
-                            : PINDOWN_REMOTE_COVERING;
+    return initial == 'o' || initial == 'f' ? PINDOWN_REMOTE_OFF
+           : initial == 'e'                 ? PINDOWN_REMOTE_EXACT
+                                            : PINDOWN_REMOTE_COVERING;
 }
+
+bool pindown::administrator_holds_to_fenced() { return parameter("remote")[0] == 'f'; }
 
 void pindown_review_variables(Review::Say say, void *context) {
     reviewed = true;
@@ -159,6 +164,5 @@ void pindown_review_variables(Review::Say say, void *context) {
 void pindown::review_variables_once() {
     NoCancel no_cancel;
     if (!reviewed.exchange(true))
-        pindown_review_variables(
-            [](void *, const char *line, int) { fprintf(stderr, "pindown: %s\n", line); }, nullptr);
+        pindown_review_variables([](void *, const char *line, int) { say("%s", line); }, nullptr);
 }

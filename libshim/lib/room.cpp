@@ -1,20 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Giving idle entries back after a call has failed, unless the failure is the caller's own mistake.
 #include "cache.hpp"
-#include "verbs.hpp"
+#include "clock.hpp"
+#include "private.hpp"
 
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
 #include <cstdio>
 
 using namespace pindown;
 
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 struct Usage {
     uint64_t idle_bytes = 0;
@@ -28,11 +26,11 @@ struct Usage {
 struct Futile {
     uint64_t call;
     Usage usage;
-    Clock::time_point until;
+    Time until;
 
-    [[nodiscard]] bool covers(uint64_t other, const Usage &now) const {
-        return call == other && now.held >= usage.held && now.held_bytes >= usage.held_bytes &&
-               Clock::now() < until;
+    [[nodiscard]] bool covers(uint64_t other, const Usage &later) const {
+        return call == other && later.held >= usage.held && later.held_bytes >= usage.held_bytes &&
+               now() < until;
     }
 };
 
@@ -57,29 +55,39 @@ Usage measure() {
     return usage;
 }
 
-// Other processes share the rdma cgroup, and for a registration also the adapter's keys and
-// translations. They give way to the latter only once this one has nothing left.
-int make_room(int error, uint64_t call, bool needs_adapter) {
-    if (error == 0 || error == EOPNOTSUPP || verbs::in_call())
-        return 0;
-    auto lock = lock_caches();
-    const Usage usage = measure();
+// Gives false, and flushes nothing, if the call would only fail again.
+bool flush_for(int error, uint64_t call, Usage &usage) {
+    const std::lock_guard lock(caches_mutex);
+    usage = measure();
     if (!is_exhaustion(error)) {
         call = mix(call, error);
         Futile &futile = futile_calls[(call >> 32) % futile_calls.size()];
         if (futile.covers(call, usage))
-            return 0;
+            return false;
         if (usage.idle_bytes == 0)
-            futile = {call, usage, Clock::now() + futile_for};
+            futile = {call, usage, now() + futile_for};
     }
     for (pindown_cache *cache = first_cache(); cache != nullptr; cache = cache->next)
         flush(*cache, 0);
-    // Or this process's collector could not answer another that is yielding just now.
-    lock.unlock();
+    return true;
+}
 
+// With no lock, or this process's collector could not answer another that is yielding just now.
+bool others_yield() {
     pindown_ioc_yield yield{sizeof yield, 0};
-    bool others = error == EAGAIN || (needs_adapter && usage.idle_bytes == 0);
-    return (others && node_ioctl(PINDOWN_IOC_YIELD, &yield) == 0) || usage.attached ? 1 : 0;
+    return node_ioctl(PINDOWN_IOC_YIELD, &yield) == 0;
+}
+
+// Other processes share the rdma cgroup, and for a registration also the adapter's keys and
+// translations. They give way to the latter only once this one has nothing left. NCCL and UCX ask
+// whether a device takes dma-bufs by registering descriptor -1.
+int make_room(int error, uint64_t call, bool needs_adapter) {
+    Usage usage;
+    if (error == 0 || error == EOPNOTSUPP || error == EPROTONOSUPPORT || error == EBADF ||
+        verbs::in_call() || !flush_for(error, call, usage))
+        return 0;
+    const bool others = error == EAGAIN || (needs_adapter && usage.idle_bytes == 0);
+    return (others && others_yield()) || usage.attached ? 1 : 0;
 }
 
 // The first thread may have exited, and /proc/self with it knows nothing.
@@ -126,6 +134,13 @@ bool is_mistake(int error, Wanted wanted) {
 } // namespace
 
 int pindown_make_room(int error) { return is_exhaustion(error) ? make_room(error, 0, false) : 0; }
+
+int pindown_private_yield(int error) {
+    if (!is_exhaustion(error) || verbs::in_call())
+        return 0;
+    const bool own = flush_by_kernel();
+    return (error == EAGAIN && others_yield()) || own ? 1 : 0;
+}
 
 int pindown_make_room_to_create(int error, uint64_t arguments) {
     return make_room(error, arguments, false);

@@ -2,6 +2,8 @@
 // A thread of our own in somebody else's process.
 #pragma once
 
+#include "mutex.hpp"
+
 #include <pthread.h>
 #include <sys/resource.h>
 
@@ -10,9 +12,10 @@
 
 namespace pindown {
 
-// It is detached, has a small stack and takes no signal. False if the process cannot spare it.
+// It has a small stack, takes no signal, and is detached unless the caller takes its name. False if
+// the process cannot spare it.
 template <void (*body)()>
-bool start_thread() {
+bool start_thread(pthread_t *to_join = nullptr) {
     constexpr size_t stack_bytes = 256 << 10;
     // A provider frees an MR's memory, and glibc reserves 64 MiB of address space for each thread
     // that calls free(). Under a lower limit than this the program might miss them.
@@ -22,9 +25,6 @@ bool start_thread() {
         return false;
 
     auto *run = +[](void * /*unused*/) -> void * {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, nullptr);
         pthread_setname_np(pthread_self(), "pindown");
         body();
         return nullptr;
@@ -33,12 +33,15 @@ bool start_thread() {
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, stack_bytes);
     pthread_t thread{};
+    const Uninterrupted uninterrupted; // it inherits the blocked signals
     int error = pthread_create(&thread, &small, run, nullptr);
     // The program's thread-local variables lie on the stack too, and may not fit.
     if (error == EINVAL)
         error = pthread_create(&thread, nullptr, run, nullptr);
     pthread_attr_destroy(&small);
-    if (error == 0)
+    if (error == 0 && to_join != nullptr)
+        *to_join = thread;
+    else if (error == 0)
         pthread_detach(thread);
     return error == 0;
 }

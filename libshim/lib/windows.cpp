@@ -1,17 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// Two rules decide when a window is used again.
+// When a window is used again. A key must not come back soon, but only its low 8 bits change, at
+// each bind and each unbind.
 //
-// A key must not come back soon. Only its low 8 bits change, at each bind and each unbind, so a
-// window retires before they wrap. Its number could go to the very next window or MR, so it stays
-// allocated for as many leases as a plain MR's key takes to come back at the earliest, unless
-// drop_idle() comes first.
+// On mlx5 a new window costs firmware commands, so none is freed. They take turns: each retires at
+// every release, and waits until seven others wait behind it. A key then takes 1,024 leases to
+// come back.
 //
-// A window must be younger than its MR. When a process is killed, uverbs destroys its objects from
-// the youngest on, and a driver logs an error for an MR that still has a window.
+// Elsewhere a window must be younger than its MR. When a process is killed, uverbs destroys its
+// objects from the youngest on, and a driver logs an error for an MR that still has a window. So a
+// window retires for good, once it is too old or before its key wraps. Its number could go to the
+// very next window or MR, so it stays allocated for as many leases as a plain MR's key takes to
+// come back at the earliest, unless drop_idle() comes first.
 #include "windows.hpp"
 
 #include "error.hpp"
 #include "verbs.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -21,7 +27,7 @@
 namespace pindown {
 namespace {
 
-constexpr unsigned keys_per_window = 256;
+constexpr unsigned keys_per_window = 256, taking_turns = 8;
 constexpr std::chrono::seconds retry_after{1}, unused_after{5};
 constexpr const char *no_window = "the device has no memory windows, or none is left";
 
@@ -38,41 +44,43 @@ struct Locked {
 
 bool Windows::refuse(const char *why) {
     refusal_ = why;
-    retry_at_ = Clock::now() + retry_after;
+    retry_at_ = now() + retry_after;
     fail(EOPNOTSUPP, why);
     return false;
 }
 
-// Or a device that cannot do it would be asked at each registration.
+// After a refusal the device is left alone for a while, and not asked at each registration.
 bool Windows::is_resting() {
-    if (refusal_ != nullptr && Clock::now() >= retry_at_)
+    if (refusal_ != nullptr && now() >= retry_at_)
         refusal_ = nullptr;
     if (refusal_ != nullptr)
         fail(EOPNOTSUPP, refusal_);
     return refusal_ != nullptr;
 }
 
-bool Windows::try_a_window(ibv_pd *pd) {
+bool Windows::try_a_window() {
     if (is_resting())
         return false;
-    ibv_mw *trial = ibv_alloc_mw(pd, IBV_MW_TYPE_1);
+    ibv_mw *trial = ibv_alloc_mw(device_.pd, IBV_MW_TYPE_1);
     return (trial != nullptr && ibv_dealloc_mw(trial) == 0) || refuse(no_window);
 }
 
-bool Windows::open_queue(ibv_pd *pd) {
+bool Windows::open_queue() {
     used_ = true;
     if (queue_.is_open())
         return true;
-    if (!try_a_window(pd))
+    if (bind_over_any_mr() ? is_resting() : !try_a_window())
         return false;
-    has_idle_ = true;
-    const char *why = queue_.open(pd);
+    has_idle_ = were_used_ = true;
+    const char *why = queue_.open(*device_.calls, device_.pd);
     return why == nullptr || refuse(why);
 }
 
-Window *Windows::make(ibv_pd *pd) {
+Window *Windows::make() {
     if (is_resting())
         return nullptr;
+    if (nr_windows_ >= device_.most_windows)
+        return fail(EOPNOTSUPP, "the cache has as many memory windows as it may"), nullptr;
     Window *window = pop(spare_);
     if (window == nullptr) {
         window = static_cast<Window *>(calloc(1, sizeof *window));
@@ -82,9 +90,11 @@ Window *Windows::make(ibv_pd *pd) {
     }
     window->keys_used = 1;
     window->made_at = tick();
-    window->mw = ibv_alloc_mw(pd, IBV_MW_TYPE_1);
-    if (window->mw != nullptr)
+    window->mw = ibv_alloc_mw(device_.pd, IBV_MW_TYPE_1);
+    if (window->mw != nullptr) {
+        nr_windows_++;
         return window;
+    }
     push(spare_, *window);
     refuse(no_window);
     return nullptr;
@@ -96,6 +106,7 @@ int Windows::destroy(Window &window) {
     if (error != 0 && error != EIO)
         return error;
     window.mw = nullptr;
+    nr_windows_--;
     push(spare_, window);
     return 0;
 }
@@ -105,36 +116,56 @@ void Windows::retire(Window &window) {
     window.next = nullptr;
     (first_retired_ == nullptr ? first_retired_ : last_retired_->next) = &window;
     last_retired_ = &window;
+    nr_retired_++;
+}
+
+Window *Windows::take_retired() {
+    nr_retired_--;
+    return pop(first_retired_);
 }
 
 void Windows::destroy_retired(uint64_t leases_ago) {
     while (first_retired_ != nullptr && leases_ - first_retired_->retired_at >= leases_ago)
-        destroy(*pop(first_retired_));
+        destroy(*take_retired());
 }
 
-bool Windows::exist_on(ibv_pd *pd) {
-    const Locked locked{std::lock_guard(mutex_)};
-    return try_a_window(pd);
+Window *Windows::take(uint64_t mr_made_at) {
+    if (bind_over_any_mr())
+        return nr_retired_ >= taking_turns ? take_retired() : make();
+    destroy_retired(keys_per_window);
+    if (idle_ != nullptr && idle_->made_at < mr_made_at)
+        retire(*pop(idle_));
+    return idle_ != nullptr && idle_->made_at > mr_made_at ? pop(idle_) : make();
 }
 
-bool Windows::prepare(ibv_pd *pd) {
+bool Windows::exist() {
     const Locked locked{std::lock_guard(mutex_)};
-    return open_queue(pd) && (idle_ != nullptr || !is_resting());
+    return try_a_window();
 }
 
-Window *Windows::bind(ibv_pd *pd, const Binding &binding) {
+bool Windows::prepare() {
     const Locked locked{std::lock_guard(mutex_)};
-    if (!open_queue(pd))
+    return open_queue() && (idle_ != nullptr || nr_retired_ >= taking_turns || !is_resting());
+}
+
+Window *Windows::bind(const Binding &binding) {
+    const Locked locked{std::lock_guard(mutex_)};
+    if (!open_queue())
         return nullptr;
     leases_++;
-    destroy_retired(keys_per_window);
-    if (idle_ != nullptr && idle_->made_at < binding.mr_made_at)
-        retire(*pop(idle_));
-    Window *window =
-        idle_ != nullptr && idle_->made_at > binding.mr_made_at ? pop(idle_) : make(pd);
+    Window *window = take(binding.mr_made_at);
     if (window == nullptr)
         return nullptr;
-    if (!queue_.bind(window->mw, binding.range)) {
+    // libmlx5 reads the key, and takes what follows for an ordinary MR's if it is zero.
+    struct {
+        ibv_mr mr;
+        uint64_t provider_private[2];
+    } beneath{};
+    beneath.mr.pd = device_.pd;
+    beneath.mr.lkey = binding.entry.lkey;
+    ibv_mw_bind_info range = binding.range;
+    range.mr = range.mr ?: &beneath.mr;
+    if (!queue_.bind(window->mw, range)) {
         destroy(*window);
         refuse("the device refused to bind a memory window");
         return nullptr;
@@ -145,23 +176,57 @@ Window *Windows::bind(ibv_pd *pd, const Binding &binding) {
     return window;
 }
 
-int Windows::unbind(ibv_pd *pd, Window &window, uint32_t rkey, pindown_lease &entry) {
+int Windows::unbind(Window &window, uint32_t rkey, pindown_lease &entry) {
     const Locked locked{std::lock_guard(mutex_)};
     if (window.binding.entry.token == 0 || window.rkey != rkey)
         return fail(EINVAL, "the lease is not held: was it released already?");
     // rxe's provider reads the MR even for a bind to nothing.
     const ibv_mw_bind_info nothing{window.binding.range.mr, 0, 0, 0};
-    if (!open_queue(pd) || !(queue_.bind(window.mw, nothing) ||
-                             refuse("the device refused to unbind a memory window"))) {
+    if (!open_queue() || !(queue_.bind(window.mw, nothing) ||
+                           refuse("the device refused to unbind a memory window"))) {
         if (int error = destroy(window))
             return failf(error, "cannot end a memory window: %s", strerror(error));
-    } else if (window.keys_used + 2 > keys_per_window) {
+    } else if (bind_over_any_mr() || window.keys_used + 2 > keys_per_window) {
         retire(window);
     } else {
         push(idle_, window);
     }
     entry = std::exchange(window.binding, {}).entry;
     return 0;
+}
+
+// No manual promises that a window's key works as an lkey. A message this long is not delivered in
+// its completion, where no key would be checked.
+int Windows::send_through_window(char *page, size_t size) {
+    constexpr uint32_t length = 512;
+    const auto start = reinterpret_cast<uintptr_t>(page);
+    ibv_mr *mr = device_.calls->reg_mr(device_.pd, page, size, start, IBV_ACCESS_LOCAL_WRITE);
+    if (mr == nullptr)
+        return failf(EAGAIN, "cannot register a page: %s", strerror(errno));
+    Window *window = open_queue() ? make() : nullptr;
+    memset(page, 'p', length);
+    const bool works = window != nullptr &&
+                       queue_.bind(window->mw, {mr, start, size, IBV_ACCESS_LOCAL_WRITE}) &&
+                       queue_.send_to_self({start, length, window->mw->rkey},
+                                           {start + length, length, window->mw->rkey}) &&
+                       memcmp(page, page + length, length) == 0;
+    if (window != nullptr)
+        destroy(*window);
+    device_.calls->dereg_mr(mr);
+    return window == nullptr ? EAGAIN
+           : works           ? 0
+                   : fail(EOPNOTSUPP, "a transfer with a memory window's key as its lkey failed");
+}
+
+int Windows::prove_local_use() {
+    const Locked locked{std::lock_guard(mutex_)};
+    const size_t size = getpagesize();
+    void *page = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED)
+        return fail(EAGAIN, "no memory for a trial");
+    const int error = send_through_window(static_cast<char *>(page), size);
+    munmap(page, size);
+    return error;
 }
 
 Binding Windows::find(uint32_t rkey) {
@@ -175,8 +240,8 @@ Binding Windows::find(uint32_t rkey) {
 bool Windows::is_long_unused() {
     std::lock_guard lock(mutex_);
     if (std::exchange(used_, false))
-        seen_in_use_ = Clock::now();
-    return Clock::now() - seen_in_use_ > unused_after;
+        seen_in_use_ = now();
+    return now() - seen_in_use_ > unused_after;
 }
 
 void Windows::drop_idle() {
@@ -198,6 +263,7 @@ void Windows::close(bool device_open) {
         free(std::exchange(all_, all_->older));
     }
     idle_ = spare_ = first_retired_ = nullptr;
+    nr_windows_ = nr_retired_ = 0;
     has_idle_ = false;
 }
 

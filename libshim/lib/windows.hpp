@@ -4,20 +4,20 @@
 #pragma once
 
 #include "bind_queue.hpp"
+#include "clock.hpp"
 #include "mutex.hpp"
 
 #include <pindown.h>
 
 #include <atomic>
-#include <chrono>
 
 namespace pindown {
 
 // What a window is bound to, from its lease's acquire to its release.
 struct Binding {
     pindown_lease entry;
-    ibv_mw_bind_info range;
-    uint64_t mr_made_at; // by Windows::tick()
+    ibv_mw_bind_info range; // with no MR if windows bind over any
+    uint64_t mr_made_at;    // by Windows::tick()
 };
 
 // It is freed only with its cache, so that a lease which is released twice can be told.
@@ -36,16 +36,32 @@ struct Window {
 // null have set pindown_last_error().
 class Windows {
 public:
+    struct Device {
+        const verbs::Calls *calls;
+        ibv_pd *pd;
+        bool is_mlx5;
+        size_t most_windows;
+    };
+
+    void open(const Device &device) { device_ = device; }
+    [[nodiscard]] bool were_used() const { return were_used_; }
+
+    // mlx5 binds over a key, and keeps no count of an MR's windows.
+    [[nodiscard]] bool bind_over_any_mr() const { return device_.is_mlx5; }
+
     // Orders the making of windows and of MRs. Read it before the one, and after the other.
     uint64_t tick() { return ++clock_; }
 
     // Whether the device has windows at all; and whether a bind is worth trying.
-    bool exist_on(ibv_pd *pd);
-    bool prepare(ibv_pd *pd);
-    Window *bind(ibv_pd *pd, const Binding &binding);
+    bool exist();
+    bool prepare();
+    Window *bind(const Binding &binding);
+
+    // Sends and receives with a window's key. As pindown_private_prove_own_keys().
+    int prove_local_use();
 
     // Gives 0 once the key reaches nothing, and the entry for the caller to release.
-    int unbind(ibv_pd *pd, Window &window, uint32_t rkey, pindown_lease &entry);
+    int unbind(Window &window, uint32_t rkey, pindown_lease &entry);
 
     // The binding of the lease with this rkey. Its entry has no token if there is none.
     Binding find(uint32_t rkey);
@@ -59,27 +75,30 @@ public:
     void close(bool device_open);
 
 private:
-    using Clock = std::chrono::steady_clock;
-
     bool refuse(const char *why);
     bool is_resting();
-    bool try_a_window(ibv_pd *pd);
-    bool open_queue(ibv_pd *pd);
-    Window *make(ibv_pd *pd);
+    bool try_a_window();
+    bool open_queue();
+    Window *make();
+    Window *take(uint64_t mr_made_at);
+    Window *take_retired();
+    int send_through_window(char *page, size_t size);
     int destroy(Window &window);
     void retire(Window &window);
     void destroy_retired(uint64_t leases_ago);
 
+    Device device_{};
     Mutex mutex_;
     BindQueue queue_;
     Window *all_ = nullptr, *idle_ = nullptr, *spare_ = nullptr;
     Window *first_retired_ = nullptr, *last_retired_ = nullptr;
+    size_t nr_windows_ = 0, nr_retired_ = 0;
     uint64_t leases_ = 0;
     bool used_ = false; // since is_long_unused() last looked
-    Clock::time_point seen_in_use_, retry_at_;
+    Time seen_in_use_, retry_at_;
     const char *refusal_ = nullptr;
     std::atomic<uint64_t> clock_{0};
-    std::atomic<bool> has_idle_{false};
+    std::atomic<bool> has_idle_{false}, were_used_{false};
 };
 
 } // namespace pindown

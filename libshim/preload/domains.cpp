@@ -1,223 +1,250 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// Only a PD that came through ibv_alloc_pd() here is cached. A plug-in that binds to libibverbs
-// directly gets ibv_dereg_mr() there too, and could not free what the shim would give it.
 #include "domains.hpp"
 
 #include "../lib/mutex.hpp"
-#include "fork.hpp"
-#include "real.hpp"
+#include "comebacks.hpp"
 #include "region.hpp"
-#include "report.hpp"
+#include "room.hpp"
 
 #include <pthread.h>
 #include <unistd.h>
 
-#include <new>
-
 namespace pindown::preload {
+
+constinit std::atomic<Domain *> buckets[1 << bucket_bits];
+
 namespace {
 
-Mutex mutex; // for every change
-std::atomic<Domain *> domains;
+constexpr unsigned early_caches = 64, most_caches = 256, wait_after_failure = 1024;
 
-Domain *find(const ibv_pd *pd) {
-    Domain *domain = domains;
-    while (domain != nullptr && domain->pd != pd)
-        domain = domain->next;
-    return domain;
+constinit Mutex mutex; // for every change
+constinit Pool<Domain> domains;
+constinit std::span<Domain> unused;
+uint64_t last_serial;
+std::atomic<unsigned> nr_caches;
+
+Domain *free_domain_for(const ibv_pd *pd) {
+    std::atomic<Domain *> &bucket = bucket_of(pd);
+    for (Domain *domain = bucket; domain != nullptr; domain = domain->next)
+        if (domain->pd == nullptr)
+            return domain;
+    if (unused.empty() && (unused = domains.grow()).empty())
+        return nullptr;
+    Domain &domain = unused.front();
+    unused = unused.subspan(1);
+    domain.next = bucket;
+    return bucket = &domain;
 }
 
-Front front_of(const void *caller) {
-    const Front ucx = ucx_front(caller);
-    return ucx != Front::none ? ucx : libfabric_front(caller);
+const pindown_options &options_for(bool is_stacks) {
+    return is_stacks ? settings().for_stacks : settings().options;
 }
 
-void add(ibv_pd *pd, Front front) {
-    std::lock_guard lock(mutex);
-    Domain *domain = find(nullptr);
-    if (domain == nullptr) {
-        domain = new_for_good<Domain>();
-        if (domain == nullptr)
-            return;
-        domain->next = domains;
-        domains = domain;
-    }
+void add(const Verbs &verbs, ibv_pd *pd, bool is_stacks) {
+    const Keys keys = !(is_stacks ? settings().enabled : settings().caches_programs()) ? Keys::plain
+                      : options_for(is_stacks).remote == PINDOWN_REMOTE_FENCED         ? Keys::own
+                                                                               : Keys::shared;
+    const std::lock_guard lock(mutex);
+    Domain *domain = free_domain_for(pd);
+    if (domain == nullptr)
+        return;
+    if (keys == Keys::own)
+        Comeback::prepare();
+    domain->keys = keys;
+    domain->wait = 0;
+    domain->is_stacks = is_stacks;
+    domain->allocator = getpid();
+    domain->opener = 0;
+    domain->serial = ++last_serial;
+    domain->verbs = &verbs;
     domain->context = pd->context;
-    domain->front = front;
     domain->pd = pd;
 }
 
 pindown_stats stats_of(const Domain &domain) {
     pindown_stats stats{};
-    if (domain.cache != nullptr)
+    if (domain.cache != nullptr && stats_wanted())
         pindown_get_stats(domain.cache, &stats, sizeof stats);
     return stats;
 }
 
 // An inherited cache stays, for the regions that came with it.
-void close_cache(Domain &domain) {
-    const pindown_stats stats = stats_of(domain);
-    pindown_cache *cache = domain.cache.exchange(nullptr);
-    if (domain.opener == getpid()) {
-        count(stats);
+void remove(Domain &domain) {
+    count(stats_of(domain));
+    domain.for_hits = nullptr;
+    domain.keys = Keys::plain;
+    if (pindown_cache *cache = domain.cache.exchange(nullptr);
+        cache != nullptr && domain.opener == getpid()) {
         pindown_destroy(cache);
+        nr_caches--;
     }
+    domain.pd = nullptr;
 }
 
-pindown_cache *open_cache(Domain &domain) {
-    std::lock_guard lock(mutex);
-    if (domain.cache == nullptr || domain.opener != getpid()) {
-        prepare_for_forks();
-        pindown_cache *cache = pindown_open(domain.pd, options());
-        const char *why = cache == nullptr ? pindown_last_error() : pindown_uncached_reason(cache);
-        if (why != nullptr)
-            say_once(Topic::uncached, "running uncached", why);
-        domain.cache = cache;
-        domain.opener = getpid();
+// Gives 0 if the cache is of use, and otherwise as pindown_private_prove_own_keys().
+int try_cache(const Domain &domain, pindown_cache *cache) {
+    const char *why = cache == nullptr ? pindown_last_error() : pindown_uncached_reason(cache);
+    if (why != nullptr) {
+        say_once(Topic::uncached, "running uncached", why);
+        return EOPNOTSUPP;
     }
-    return domain.cache;
-}
-
-__attribute__((no_sanitize("thread"))) void clear_if_leased(Region &region, void *pd_pointer) {
-    auto &pd = *static_cast<const ibv_pd **>(pd_pointer);
-    if (token_of(region) != 0 && region.mr.pd == pd)
-        pd = nullptr;
+    if (pindown_get_mode(cache) == PINDOWN_MODE_LIBRARY && domain.allocator != getpid())
+        return EOPNOTSUPP;
+    const int error = domain.keys == Keys::own ? pindown_private_prove_own_keys(cache) : 0;
+    if (error != 0 && stats_wanted())
+        say_once(Topic::plain, "every buffer is registered", pindown_last_error());
+    return error;
 }
 
 // The kernel's count would miss what a child has inherited, and cannot always be had.
-bool has_leases(const ibv_pd *pd) {
-    for_each_region(clear_if_leased, static_cast<void *>(&pd));
-    return pd == nullptr;
+bool has_leases(const Domain &domain) {
+    bool found = false;
+    if (domain.opener != 0)
+        regions.for_each(
+            [&](const Region &region) { found |= is_leased_on(region, domain.pd.load()); });
+    return found;
 }
 
-// The owner is a context or a PD.
-__attribute__((no_sanitize("thread"))) void forget_lease(Region &region, void *owner) {
-    if (token_of(region) != 0 && (region.mr.context == owner || region.mr.pd == owner)) {
-        region.lease = {};
-        region.cache = nullptr;
-    }
+// Those of a device that is closed or gone.
+void forget_leases(const Domain &domain) {
+    if (domain.opener != 0)
+        regions.for_each([&](Region &region) {
+            if (is_leased_on(region, domain.pd.load())) {
+                region.lease = {};
+                region.cache = region.hidden_in = nullptr;
+            }
+        });
 }
 
-// Its objects are gone then, so none keeps another busy.
-bool was_removed(ibv_context *context) {
-    ibv_device_attr unused;
-    return REAL(ibv_query_device, "1.1")(context, &unused) == EIO;
-}
-
-// The mutex is not held across the fork. Another library's handler, which runs after this one, may
-// wait for a thread that is about to call verbs.
-void before_fork() {
-    std::lock_guard lock(mutex);
-    hide_held_memory();
-}
-
-void after_fork_in_parent() {
-    std::lock_guard lock(mutex);
-    show_held_memory();
-}
-
-// This must not touch the heap, of which hidden pages are missing.
-void after_fork_in_child() {
-    new (&mutex) Mutex;
-    forget_hidden_memory();
-    reset_counts();
-}
-
-[[gnu::constructor]] void start() {
-    options(); // a bad setting is reported at once
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-}
-
-[[gnu::destructor]] void finish() {
-    if (!stats_wanted())
-        return;
-    std::lock_guard lock(mutex);
-    for (const Domain *domain = domains; domain != nullptr; domain = domain->next)
-        count(stats_of(*domain));
-    print_counts(domains != nullptr);
-}
-
-} // namespace
-
-Domain *open_domain(ibv_pd *pd) {
-    if (options() == nullptr || pd == nullptr)
-        return nullptr;
-    Domain *domain = find(pd);
-    if (domain == nullptr) {
-        say_once(Topic::bypassed, "bypassed",
-                 "a PD that did not come through the shim's ibv_alloc_pd (RTLD_DEEPBIND, a "
-                 "parent domain or an imported PD) runs uncached");
-        return nullptr;
-    }
-    if (domain->front != Front::none) {
-        count_front(domain->front);
-        return domain;
-    }
-    return domain->cache != nullptr || open_cache(*domain) != nullptr ? domain : nullptr;
-}
-
-pindown_cache *replace_inherited(Domain &domain, const pindown_cache *tried) {
-    if (pindown_get_mode(tried) != PINDOWN_MODE_UNCACHED)
-        return nullptr;
-    pindown_cache *own = domain.opener == getpid() ? domain.cache.load() : open_cache(domain);
-    return own == tried ? nullptr : own;
-}
-
-} // namespace pindown::preload
-
-using namespace pindown::preload;
-
-ibv_pd *ibv_alloc_pd(ibv_context *context) {
-    ibv_pd *pd = with_room([&] { return REAL(ibv_alloc_pd, "1.1")(context); }, "pd");
+template <bool is_stacks>
+ibv_pd *alloc_pd(Verbs &verbs, ibv_context *context) {
+    ibv_pd *pd = with_room([&] { return verbs.alloc_pd(context); });
     if (pd != nullptr)
-        add(pd, front_of(__builtin_return_address(0)));
+        add(verbs, pd, is_stacks);
     return pd;
 }
 
-int ibv_dealloc_pd(ibv_pd *pd) {
-    auto *real = REAL(ibv_dealloc_pd, "1.1");
-    if (pd == nullptr || find(pd) == nullptr)
-        return real(pd);
+// If it fails, other threads go on using the cache. So the module lets go of the PD only if nothing
+// else keeps that busy.
+int dealloc_pd(Verbs &verbs, ibv_pd *pd) {
+    Domain *domain = pd == nullptr ? nullptr : find_domain(pd);
+    if (domain == nullptr)
+        return verbs.dealloc_pd(pd);
 
     // Held to the end, because the next PD may get this one's address.
-    std::lock_guard lock(mutex);
-    Domain &domain = *find(pd);
-    if (has_leases(pd) && !was_removed(pd->context))
-        return errno = EBUSY;
-    for_each_region(forget_lease, pd);
-    close_cache(domain);
-    int error = real(pd);
-    if (error == EBUSY && options() != nullptr && pindown_vacate_pd(pd) == 0)
-        error = real(pd);
+    const std::lock_guard lock(mutex);
+    // Once a device is removed its objects are gone, so none keeps another busy.
+    if (ibv_device_attr unused; has_leases(*domain)) {
+        if (verbs.query_device(pd->context, &unused) != EIO)
+            return errno = EBUSY;
+        forget_leases(*domain);
+    }
+    if (domain->cache != nullptr)
+        pindown_flush(domain->cache);
+    int error = verbs.dealloc_pd(pd);
+    if (error == EBUSY && settings().enabled && pindown_vacate_pd(pd) == 0)
+        error = verbs.dealloc_pd(pd);
     if (error != 0)
         return errno = error;
-    domain.pd = nullptr;
+    remove(*domain);
     return 0;
 }
 
 // It only closes a descriptor, so the keys that are held must go on working for a child.
-int ibv_close_device(ibv_context *context) {
+int close_device(Verbs &verbs, ibv_context *context) {
     const char mark = 0; // another thread's context may soon have this one's address
     auto for_each_domain_of = [](const void *owner, auto visit) {
-        for (Domain *domain = domains; domain != nullptr; domain = domain->next)
-            if (domain->pd != nullptr && domain->context == owner)
-                visit(*domain);
+        const std::lock_guard lock(mutex);
+        domains.for_each([&](Domain &domain) {
+            if (domain.pd != nullptr && domain.context == owner)
+                visit(domain);
+        });
     };
-    std::unique_lock lock(mutex);
-    for_each_region(forget_lease, context);
     for_each_domain_of(context, [&](Domain &domain) {
+        forget_leases(domain);
         if (domain.cache != nullptr)
             pindown_bequeath(domain.cache);
         domain.context = &mark;
     });
-    lock.unlock();
-
-    const int result = REAL(ibv_close_device, "1.1")(context), error = errno;
-    lock.lock();
-    for_each_domain_of(&mark, [](Domain &domain) {
-        close_cache(domain);
-        domain.pd = nullptr;
-    });
+    const int result = verbs.close_device(context), error = errno;
+    for_each_domain_of(&mark, remove);
     errno = error;
     return result;
 }
+
+// Another thread may have held a lock. This must not touch the heap, of which a child lacks the
+// registered pages after ibv_fork_init().
+void after_fork_in_child() {
+    new (&mutex) Mutex;
+    unused = {};
+    nr_caches = 0;
+    forget_shared_spares();
+    reset_counts();
+}
+
+[[gnu::constructor]] void start() {
+    settings(); // a bad one is reported at once
+    pthread_atfork(nullptr, nullptr, after_fork_in_child);
+}
+
+// Not for every shell and launcher that inherits the variables.
+[[gnu::destructor]] void finish() {
+    if (!stats_wanted() || !copies.libraries[0])
+        return;
+    const std::lock_guard lock(mutex);
+    domains.for_each([](const Domain &domain) { count(stats_of(domain)); });
+    print_counts();
+}
+
+} // namespace
+
+bool may_open_early() { return nr_caches < early_caches; }
+
+// What a child makes through libibverbs on its parent's PD would stay there if it were killed. So
+// it gets a cache only where the kernel makes it all.
+pindown_cache *open_cache(Domain &domain) {
+    const pid_t pid = getpid();
+    if (domain.opener == pid)
+        return domain.cache;
+    if (domain.wait > 0 && domain.wait-- > 0)
+        return nullptr;
+    const std::lock_guard lock(mutex);
+    if (domain.opener == pid)
+        return domain.cache;
+    if (domain.keys == Keys::own && domain.allocator != pid)
+        domain.keys = Keys::plain;
+    if (domain.keys == Keys::plain || nr_caches >= most_caches)
+        return nullptr;
+
+    pindown_cache *cache =
+        pindown_private_open(domain.pd, &options_for(domain.is_stacks), domain.verbs);
+    if (const int error = try_cache(domain, cache)) {
+        pindown_destroy(cache);
+        domain.for_hits = nullptr;
+        domain.wait = wait_after_failure;
+        if (error != EAGAIN)
+            domain.keys = Keys::plain;
+        return nullptr;
+    }
+    nr_caches++;
+    domain.hides_from_children = domain.verbs->hides_from_children();
+    domain.cache = cache;
+    domain.for_hits = domain.keys == Keys::shared && !domain.hides_from_children ? cache : nullptr;
+    domain.opener = pid;
+    return cache;
+}
+
+bool redirect_domains(const Library &library, Verbs &verbs) {
+    verbs.query_device = library.find<int(ibv_context *, ibv_device_attr *)>("ibv_query_device");
+    return redirect<close_device>(library, verbs, "ibv_close_device", verbs.close_device) &&
+           redirect<dealloc_pd>(library, verbs, "ibv_dealloc_pd", verbs.dealloc_pd) &&
+           redirect<alloc_pd<false>>(library, verbs, "ibv_alloc_pd", verbs.alloc_pd);
+}
+
+bool claim_domains(const Library &stack, const Verbs &verbs) {
+    return stack.imports("ibv_alloc_pd") &&
+           stack.rebind("ibv_alloc_pd",
+                        reinterpret_cast<void *>(loader::wrapper<copies, alloc_pd<true>>(verbs)));
+}
+
+} // namespace pindown::preload

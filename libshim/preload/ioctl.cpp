@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// Many verbs calls pass the shim by: the inline ones, a provider's own, and all that go through a
-// private handle. libibverbs sends their commands by this ioctl, so here idle entries can give way.
-#include "real.hpp"
+// Many verbs calls pass the shim by: the inline ones, and a provider's own. libibverbs sends their
+// commands by ioctl(), so there idle entries can give way. No other library's ioctl() comes here.
+#include "copies.hpp"
+#include "room.hpp"
 
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
@@ -11,17 +12,8 @@
 #include <cstdarg>
 #include <span>
 
-using namespace pindown::preload;
-
+namespace pindown::preload {
 namespace {
-
-decltype(&ioctl) next_ioctl() {
-    static const auto next = reinterpret_cast<decltype(&ioctl)>(dlsym(RTLD_NEXT, "ioctl"));
-    return next;
-}
-
-// ioctl() may be called from a signal handler, and dlsym() may not.
-[[gnu::constructor]] void find_next_ioctl() { next_ioctl(); }
 
 // A command that fails has done nothing, whatever the driver's object, unless it is a list of work
 // requests, of which some may have been posted.
@@ -41,24 +33,30 @@ bool can_be_repeated(const ib_uverbs_ioctl_hdr &command) {
 [[gnu::noinline]] int try_again(int fd, void *argument) {
     const int error = errno;
     const bool worth_it = (error == ENOMEM || error == EAGAIN) && !making_room &&
-                          options() != nullptr &&
+                          settings().enabled &&
                           can_be_repeated(*static_cast<ib_uverbs_ioctl_hdr *>(argument));
-    for (int attempt = 1; worth_it && attempt < max_attempts && pindown_make_room(error) != 0;
+    for (int attempt = 1; worth_it && attempt < max_attempts && pindown_private_yield(error) != 0;
          attempt++) {
-        if (next_ioctl()(fd, RDMA_VERBS_IOCTL, argument) == 0)
+        if (ioctl(fd, RDMA_VERBS_IOCTL, argument) == 0)
             return 0;
     }
     errno = error;
     return -1;
 }
 
-} // namespace
-
-int ioctl(int fd, unsigned long request, ...) {
+int send_command(int fd, unsigned long request, ...) {
     va_list more;
     va_start(more, request);
     void *argument = va_arg(more, void *);
     va_end(more);
-    int result = next_ioctl()(fd, request, argument);
+    const int result = ioctl(fd, request, argument);
     return result < 0 && request == RDMA_VERBS_IOCTL ? try_again(fd, argument) : result;
 }
+
+} // namespace
+
+bool redirect_ioctl(const Library &library) {
+    return library.rebind("ioctl", reinterpret_cast<void *>(send_command));
+}
+
+} // namespace pindown::preload

@@ -1,35 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// The calls in which a provider would take a region for an MR of its own. Binding a window is the
-// only other that takes one, and reads no more than Region has.
-#include "real.hpp"
+// The one call in which a provider's library would take a region for an MR of its own. Binding a
+// window takes one too, but reads no more than Region has.
 #include "region.hpp"
 
-using namespace pindown::preload;
+namespace pindown::preload {
+namespace {
 
-extern "C" {
+struct Efa {
+    int (*query_mr)(ibv_mr *mr, void *attributes, uint32_t size);
+};
+
+constinit loader::Copies<Efa, copies.size> efa_copies;
 
 // It sends the handle to the kernel. What it asks depends on the memory, so a twin can answer.
-int efadv_query_mr(ibv_mr *mr, void *attributes, uint32_t size) {
-    auto *real = reinterpret_cast<decltype(&efadv_query_mr)>(
-        find_real("efadv_query_mr", "EFA_1.3", "libefa.so.1"));
+int query_mr(Efa &efa, ibv_mr *mr, void *attributes, uint32_t size) {
     const Region *region = as_region(mr);
-    if (real == nullptr)
-        return EOPNOTSUPP;
     if (region == nullptr || region->real != nullptr)
-        return real(region == nullptr ? mr : region->real, attributes, size);
+        return efa.query_mr(region == nullptr ? mr : region->real, attributes, size);
 
-    ibv_mr *twin = real_twin(*region);
+    const Verbs &verbs = *find_domain(mr->pd)->verbs;
+    ibv_mr *twin = real_twin(verbs, *region);
     if (twin == nullptr)
         return errno;
-    int error = real(twin, attributes, size);
-    REAL(ibv_dereg_mr, "1.1")(twin);
+    const int error = efa.query_mr(twin, attributes, size);
+    verbs.dereg_mr(twin);
     return error;
 }
 
-// mlx5 frees the struct, and the key lives on. Other providers do nothing.
-void ibv_unimport_mr(ibv_mr *mr) {
-    if (as_region(mr) == nullptr)
-        REAL(ibv_unimport_mr, "1.10")(mr);
+} // namespace
+
+void redirect_efa(const Library &library) {
+    constexpr const char *name = "efadv_query_mr";
+    if (Efa *efa = library.contains(library.find(name)) ? efa_copies.add(library) : nullptr)
+        loader::stand_in_front<efa_copies, query_mr>(library, *efa, name, efa->query_mr);
 }
 
-} // extern "C"
+} // namespace pindown::preload

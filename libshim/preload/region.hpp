@@ -3,17 +3,14 @@
 #pragma once
 
 #include "domains.hpp"
+#include "pool.hpp"
 
-#include <sys/mman.h>
-
-#include <new>
+#include <cerrno>
 
 namespace pindown::preload {
 
 // uverbs numbers its objects from zero, so this tells our ibv_mrs from real ones.
 constexpr uint32_t no_handle = UINT32_MAX;
-
-struct WatchedRange;
 
 struct Region {
     ibv_mr mr;
@@ -22,46 +19,36 @@ struct Region {
     uint64_t provider_private[2];
     pindown_lease lease;
     pindown_cache *cache;
+    pindown_cache *hidden_in; // in place of that, while ibv_fork_init() keeps it from children
     uint64_t iova;
     unsigned access;
-    ibv_mr *real; // in place of the lease: after ibv_rereg_mr(), or for libfabric's cache
-    WatchedRange *watched;
+    ibv_mr *real; // in place of the lease, after ibv_rereg_mr()
     Region *next_spare;
-    void *hidden_addr; // during a fork
-    size_t hidden_length;
 };
+
+[[gnu::visibility("hidden")]] extern constinit Pool<Region> regions;
 
 inline Region *as_region(ibv_mr *mr) {
     return mr->handle == no_handle ? reinterpret_cast<Region *>(mr) : nullptr;
 }
 
-// Another thread may be releasing the region, and taking it again. What else is read of it must be
-// read after this.
-__attribute__((no_sanitize("thread"))) inline uint64_t token_of(const Region &region) {
-    return __atomic_load_n(&region.lease.token, __ATOMIC_ACQUIRE);
+// Another thread may be releasing the region, and taking it again.
+__attribute__((no_sanitize("thread"), noinline)) inline bool is_leased_on(const Region &region,
+                                                                          const ibv_pd *pd) {
+    return __atomic_load_n(&region.lease.token, __ATOMIC_ACQUIRE) != 0 && region.mr.pd == pd;
 }
 
-// Not on the heap, whose pages a child lacks if they are registered after ibv_fork_init().
-template <typename Object>
-Object *new_for_good() {
-    void *memory =
-        mmap(nullptr, sizeof(Object), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return memory == MAP_FAILED ? nullptr : new (memory) Object{};
-}
-
-// What keeps a thread's hits off malloc and off the list of domains.
+// What keeps a thread's hits off malloc and off any lock.
 struct Thread {
-    Domain *domain;
     Region *spares;
     int room; // for more spares
 };
 
 [[gnu::tls_model("initial-exec")]] inline thread_local constinit Thread thread{};
 
-// Regions are never freed, so that all of them can be visited with no lock on a hit.
 bool find_spares();
-void share_spares(Region *first, Region *last);
-void for_each_region(void (*visit)(Region &region, void *argument), void *argument = nullptr);
+void share_spare(Region *region);
+void forget_shared_spares(); // in a child, where another thread may have been changing them
 
 // The thread must have a spare.
 inline Region *new_region() {
@@ -72,15 +59,15 @@ inline Region *new_region() {
 }
 
 inline void delete_region(Region *region) {
-    if (thread.room == 0) [[unlikely]]
-        return share_spares(region, region);
+    if (thread.room <= 0) [[unlikely]]
+        return share_spare(region);
     region->next_spare = thread.spares;
     thread.spares = region;
     thread.room--;
 }
 
 // From regions.cpp: a real MR for the same request; and an MR from the cache, or else null.
-ibv_mr *real_twin(const Region &region);
+ibv_mr *real_twin(const Verbs &verbs, const Region &region);
 ibv_mr *reg_mr_cached(ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access);
 
 } // namespace pindown::preload

@@ -1,85 +1,63 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "report.hpp"
 
-#include "../lib/mutex.hpp"
+#include "../loader/say.hpp"
 
-#include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <cinttypes>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 namespace pindown::preload {
 namespace {
 
-bool is_switched_on(const char *name) {
-    const char *text = setting(name);
-    if (text != nullptr && strcmp(text, "0") != 0 && strcmp(text, "1") != 0)
-        fprintf(stderr, "pindown: %s takes 0 or 1, not '%.64s'\n", name, text);
-    return text != nullptr && strcmp(text, "1") == 0;
-}
+Settings the_settings;
 
-struct Settings {
-    pindown_options options{};
-    bool enabled = false;
-    bool stats = is_switched_on("PINDOWN_STATS");
-    bool preset = is_switched_on("PINDOWN_PRESET");
-    bool explain = is_switched_on("PINDOWN_EXPLAIN");
+void read_settings() {
+    remember_standard_error();
+    for (const char *name : {"PINDOWN_STATS", "PINDOWN_PRESET", "PINDOWN_EXPLAIN"})
+        if (const char *text = setting(name);
+            text != nullptr && strcmp(text, "0") != 0 && strcmp(text, "1") != 0)
+            say("%s takes 0 or 1, not '%.64s'", name, text);
+    pindown_review_variables([](void *, const char *line, int) { say("%s", line); }, nullptr);
 
-    Settings() {
-        pindown_review_variables(
-            [](void *, const char *line, int) { fprintf(stderr, "pindown: %s\n", line); }, nullptr);
-        if (pindown_options_init(&options, sizeof options) == 0)
-            enabled = (options.flags & PINDOWN_DISABLED) == 0;
-        else
-            say_once(Topic::uncached, "running uncached", pindown_last_error());
+    auto &[options, for_stacks, enabled, stats, only_stacks] = the_settings;
+    if (pindown_options_init(&options, sizeof options) == 0)
+        enabled = (options.flags & PINDOWN_DISABLED) == 0;
+    else
+        say_once(Topic::uncached, "running uncached", pindown_last_error());
+    const bool has_policy = setting("PINDOWN_REMOTE") != nullptr;
+    stats = is_switched_on("PINDOWN_STATS");
+    only_stacks = is_switched_on("PINDOWN_PRESET") && !has_policy;
 
-        // A stack's cache reuses a key for any part of its pages, huge ones too.
-        if (preset && setting("PINDOWN_REMOTE") == nullptr)
-            options.remote = PINDOWN_REMOTE_COVERING;
-        if (preset && setting("PINDOWN_HUGETLB") == nullptr)
-            options.flags |= PINDOWN_HUGETLB;
-    }
-};
-
-// Not a global: another library's constructor may register before ours has run.
-const Settings &settings() {
-    static const Settings read;
-    return read;
+    // A stack's cache reuses a key for any part of its pages, huge ones too.
+    for_stacks = options;
+    if (!has_policy && pindown_allowed_remote() != PINDOWN_REMOTE_OFF)
+        for_stacks.remote = PINDOWN_REMOTE_COVERING;
+    if (setting("PINDOWN_HUGETLB") == nullptr)
+        for_stacks.flags |= PINDOWN_HUGETLB;
 }
 
 pindown_stats totals; // under the domains' mutex
 std::atomic<uint64_t> passed_on;
-std::atomic<Front> front_seen;
-
-const char *name_of(Front front) {
-    return front == Front::ucx ? "UCX" : front == Front::open_mpi ? "OpenMPI" : "libfabric";
-}
+std::atomic<const char *> front;
 
 } // namespace
 
-const pindown_options *options() { return settings().enabled ? &settings().options : nullptr; }
-bool stats_wanted() { return settings().stats; }
-bool preset_wanted() { return settings().preset; }
-bool explanation_wanted() { return settings().explain; }
-
-const char *setting(const char *name) {
-    const char *text = secure_getenv(name);
-    return text != nullptr && *text != '\0' ? text : nullptr;
+// Another library's constructor may register before ours has run.
+const Settings &settings() {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_settings);
+    return the_settings;
 }
 
 void say_once(Topic topic, const char *what, const char *why) {
     static std::atomic<unsigned> said;
-    unsigned bit = 1U << static_cast<unsigned>(topic);
-    int error = errno;
-    NoCancel no_cancel;
+    const unsigned bit = 1U << static_cast<unsigned>(topic);
     if ((said.fetch_or(bit) & bit) == 0)
-        fprintf(stderr, "pindown: %s: %s\n", what, why);
-    errno = error;
+        say("%s: %s", what, why);
 }
 
 void count(const pindown_stats &stats) {
@@ -91,42 +69,23 @@ void count(const pindown_stats &stats) {
 }
 
 void count_uncached() { passed_on++; }
-void count_front(Front front) { front_seen = front; }
+void count_front(const char *stack) { front = stack; }
 
 void reset_counts() {
     totals = {};
     passed_on = 0;
 }
 
-void print_counts(bool saw_pd) {
-    // Not for every shell and launcher that inherits the variables.
-    if (dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD) == nullptr)
-        return;
-    if (!saw_pd && passed_on == 0)
-        say_once(Topic::bypassed, "idle or bypassed",
-                 "libibverbs is loaded, but no call reached the shim (RTLD_DEEPBIND would "
-                 "hide them)");
-    const Front front = front_seen;
-    if (front != Front::none)
-        say_once(Topic::front, "another cache is in front",
-                 front == Front::monitored_libfabric
-                     ? "libfabric's, with pindown as its monitor; its hits are not counted here"
-                 : preset_wanted()
-                     ? "the stack's own, which pindown does not guard (--explain says why)"
-                     : "the stack's own, which pindown does not guard (try --preset)");
-    uint64_t calls = totals.hits + totals.misses + passed_on;
-    fprintf(stderr,
-            "pindown: pid=%d hits=%" PRIu64 " misses=%" PRIu64 " invalidations=%" PRIu64
-            " evictions=%" PRIu64 " uncached=%" PRIu64 " registrations=%" PRIu64 " saved=%" PRIu64
-            "%%%s%s\n",
-            getpid(), totals.hits, totals.misses, totals.invalidations, totals.evictions,
-            passed_on.load(), totals.registrations + passed_on,
-            calls == 0 ? 0 : 100 * totals.hits / calls,
-            front == Front::none ? "" : " front=", front == Front::none ? "" : name_of(front));
+void print_counts() {
+    const uint64_t calls = totals.hits + totals.misses + passed_on;
+    const char *stack = front;
+    if (stack != nullptr && strcmp(stack, "Open MPI") == 0)
+        stack = "OpenMPI"; // a field is one word
+    say("pid=%d hits=%" PRIu64 " misses=%" PRIu64 " invalidations=%" PRIu64 " evictions=%" PRIu64
+        " uncached=%" PRIu64 " registrations=%" PRIu64 " saved=%" PRIu64 "%%%s%s",
+        getpid(), totals.hits, totals.misses, totals.invalidations, totals.evictions,
+        passed_on.load(), totals.registrations + passed_on,
+        calls == 0 ? 0 : 100 * totals.hits / calls, stack == nullptr ? "" : " front=", stack ?: "");
 }
 
 } // namespace pindown::preload
-
-// gcc's AddressSanitizer refuses to start behind any preloaded library, in case that one replaces
-// malloc. This one does not. A program's own definition still wins.
-extern "C" const char *__asan_default_options() { return "verify_asan_link_order=0"; }

@@ -2,32 +2,34 @@
 // The shim's settings, and what it says on stderr.
 #pragma once
 
-#include "front.hpp"
-
 #include <pindown.h>
 
 namespace pindown::preload {
 
-// Null if the shim is turned off, or a setting is bad.
-const pindown_options *options();
+// Otherwise the guard has loaded it for one stack.
+inline constinit bool is_preloaded = false;
 
-bool preset_wanted();
-bool explanation_wanted();
+struct Settings {
+    pindown_options options, for_stacks;
+    bool enabled; // not if it is turned off, or a setting is bad
+    bool stats, only_stacks;
 
-// The value of a variable; null if it is unset or empty.
-const char *setting(const char *name);
+    [[nodiscard]] bool caches_programs() const { return enabled && is_preloaded && !only_stacks; }
+};
 
-enum class Topic { uncached, bypassed, limit, own_monitor, front };
+const Settings &settings();
+
+enum class Topic { uncached, plain, bypassed, limit };
 
 // One line, the first time that a process meets the topic.
 void say_once(Topic topic, const char *what, const char *why);
 
 // For PINDOWN_STATS.
-bool stats_wanted();
+inline bool stats_wanted() { return settings().stats; }
 void count(const pindown_stats &stats);
 void count_uncached();
-void count_front(Front front);
+void count_front(const char *stack);
 void reset_counts();
-void print_counts(bool saw_pd);
+void print_counts();
 
 } // namespace pindown::preload

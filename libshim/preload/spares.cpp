@@ -1,74 +1,73 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// Where regions come from, and go to when a thread has more than it took.
+// Where regions come from, and go to when a thread ends or has many. They move in batches, so that
+// one thread never has all while another makes more.
+#include "../lib/mutex.hpp"
 #include "region.hpp"
 
 #include <pthread.h>
 
-#include <algorithm>
+#include <utility>
 
 namespace pindown::preload {
+
+constinit Pool<Region> regions;
+
 namespace {
 
-struct Block {
-    Region regions[4000 / sizeof(Region)];
-    Block *next;
-};
+constexpr int batch = 16, most_per_thread = 4 * batch;
 
-std::atomic<Block *> blocks;
-// Only ever taken whole, which needs no lock.
-std::atomic<Region *> shared;
+constinit Mutex mutex;
+Region *shared;
 
-void leave_spares(void * /*unused*/) {
-    Region *last = thread.spares;
-    while (last != nullptr && last->next_spare != nullptr)
-        last = last->next_spare;
-    if (last != nullptr)
-        share_spares(thread.spares, last);
-    thread.spares = nullptr;
-    thread.room = 0;
+int move(Region *&from, Region *&to, int most) {
+    const std::lock_guard lock(mutex);
+    int moved = 0;
+    for (; moved < most && from != nullptr; moved++) {
+        Region *region = std::exchange(from, from->next_spare);
+        region->next_spare = std::exchange(to, region);
+    }
+    return moved;
 }
 
-Region *new_block() {
-    auto *block = new_for_good<Block>();
-    if (block == nullptr)
-        return nullptr;
-    Region *first = nullptr;
-    for (Region &region : block->regions) {
-        region.mr.handle = no_handle;
-        region.next_spare = first;
-        first = &region;
-    }
-    block->next = blocks;
-    while (!blocks.compare_exchange_weak(block->next, block)) {
-    }
-    return first;
+// Before a thread has its first spare. Another key's destructor may yet register after this one.
+void leave_spares_at_end() {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static pthread_key_t key;
+    static bool have_key;
+    pthread_once(&once, [] {
+        have_key = pthread_key_create(&key, [](void * /*unused*/) {
+                       move(thread.spares, shared, INT32_MAX);
+                       thread.room = 0;
+                   }) == 0;
+    });
+    if (have_key)
+        pthread_setspecific(key, &thread);
 }
 
 } // namespace
 
 bool find_spares() {
-    static pthread_key_t key;
-    static const bool have_key = pthread_key_create(&key, leave_spares) == 0;
-    if (have_key)
-        pthread_setspecific(key, &thread);
-    thread.spares = shared.exchange(nullptr);
-    if (thread.spares == nullptr)
-        thread.spares = new_block();
-    // A thread whose regions others free must not earn room without end.
-    thread.room = std::min(thread.room, 64);
-    return thread.spares != nullptr;
+    leave_spares_at_end();
+    int found = move(shared, thread.spares, batch);
+    if (found == 0)
+        for (Region &region : regions.grow()) {
+            region.mr.handle = no_handle;
+            region.next_spare = std::exchange(thread.spares, &region);
+            found++;
+        }
+    thread.room = most_per_thread - found;
+    return found != 0;
 }
 
-void share_spares(Region *first, Region *last) {
-    last->next_spare = shared;
-    while (!shared.compare_exchange_weak(last->next_spare, first)) {
-    }
+void share_spare(Region *region) {
+    leave_spares_at_end();
+    thread.room = thread.spares == nullptr ? most_per_thread : move(thread.spares, shared, batch);
+    delete_region(region);
 }
 
-void for_each_region(void (*visit)(Region &region, void *argument), void *argument) {
-    for (Block *block = blocks; block != nullptr; block = block->next)
-        for (Region &region : block->regions)
-            visit(region, argument);
+void forget_shared_spares() {
+    new (&mutex) Mutex;
+    shared = nullptr;
 }
 
 } // namespace pindown::preload

@@ -203,8 +203,11 @@ private:
         options.max_entries = settings.max_entries;
         if (settings.covering)
             options.remote = PINDOWN_REMOTE_COVERING;
-        if (settings.fenced)
+        if (settings.fenced) {
             options.remote = PINDOWN_REMOTE_FENCED;
+            if (options.min_fenced_bytes == PINDOWN_BY_DEVICE)
+                options.min_fenced_bytes = 64 << 10; // or rxe would have no window to measure
+        }
         return options;
     }
 

@@ -45,6 +45,7 @@ Worker::Worker(std::string subject, const std::string &device, const Libraries &
         dup2(ends[1], STDIN_FILENO);
         dup2(STDERR_FILENO, STDOUT_FILENO); // UCX logs there
         setenv("LD_PRELOAD", libraries.preload.c_str(), 1);
+        setenv("PINDOWN_REMOTE", "exact", 0); // it caches on every device, as the peers do
         if (!libraries.path.empty())
             setenv("LD_LIBRARY_PATH", libraries.path.c_str(), 1);
         // Whether a buffer gets huge pages is luck, which would differ between subjects.

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "common/loopback.hpp"
 
-#include <dlfcn.h>
-#include <gnu/lib-names.h>
+#include "../../libshim/lib/private.hpp"
+
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <rdma/rdma_cma.h>
@@ -168,17 +168,16 @@ std::byte *map_buffer() {
     return static_cast<std::byte *>(buffer);
 }
 
-ibv_mr *register_past_shim(ibv_pd *pd, std::byte *buffer) {
-    static const auto reg_mr =
-        reinterpret_cast<decltype(&ibv_reg_mr_iova2)>(past_shim("ibv_reg_mr_iova2"));
-    return made(reg_mr(pd, buffer, Loopback::piece, iova_of(buffer), all_rights), "ibv_reg_mr");
-}
-
 } // namespace
 
 void connect_directly(ibv_qp *qp, uint32_t peer, RnrRetries retries) {
-    ibv_qp_attr attr{};
-    attr.ah_attr = own_address(qp->context, attr.path_mtu);
+    ibv_qp_attr path{};
+    connect_directly(qp, peer, path, retries);
+}
+
+void connect_directly(ibv_qp *qp, uint32_t peer, ibv_qp_attr &attr, RnrRetries retries) {
+    if (attr.port_num == 0)
+        attr.ah_attr = own_address(qp->context, attr.path_mtu);
     attr.port_num = attr.ah_attr.port_num;
     attr.qp_access_flags = all_rights | IBV_ACCESS_REMOTE_ATOMIC;
     attr.dest_qp_num = peer;
@@ -196,10 +195,13 @@ void connect_directly(ibv_qp *qp, uint32_t peer, RnrRetries retries) {
                 IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-// The shim answers dlsym() on a handle too, so this takes the C library's.
-void *past_shim(const char *verb) {
-    auto *look_up = reinterpret_cast<decltype(&dlsym)>(dlsym(dlopen(LIBC_SO, RTLD_NOW), "dlsym"));
-    return look_up(dlopen("libibverbs.so.1", RTLD_NOW), verb);
+ibv_mr *register_past_shim(ibv_pd *pd, std::span<std::byte> bytes, unsigned access) {
+    verbs::Calls calls{};
+    calls.reg_mr = ibv_reg_mr_iova2;
+    if (pindown_shim_real_calls != nullptr)
+        pindown_shim_real_calls(reinterpret_cast<void *>(verbs_get_ctx(pd->context)->query_port),
+                                calls);
+    return calls.reg_mr(pd, bytes.data(), bytes.size(), iova_of(bytes.data()), access);
 }
 
 Device::Device(const std::string &name)
@@ -301,7 +303,8 @@ private:
 
 Loopback::Loopback(ibv_pd *pd)
     : pd_(pd), buffer_(map_buffer(), [](std::byte *buffer) { munmap(buffer, piece); }),
-      mr_(register_past_shim(pd, buffer_.get()), ibv_dereg_mr),
+      mr_(made(register_past_shim(pd, {buffer_.get(), piece}, all_rights), "ibv_reg_mr"),
+          ibv_dereg_mr),
       connection_(std::make_unique<Connection>(pd)), reliable_(connection_->is_reliable()),
       step_(reliable_ ? piece : datagram_size) {}
 

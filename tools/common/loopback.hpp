@@ -22,6 +22,7 @@ public:
     [[nodiscard]] ibv_context *context() const { return context_.get(); }
     [[nodiscard]] ibv_pd *pd() const { return pd_.get(); }
     [[nodiscard]] std::string name() const { return ibv_get_device_name(context_->device); }
+    [[nodiscard]] bool is_mlx5() const { return name().starts_with("mlx5"); }
     [[nodiscard]] bool is_iwarp() const {
         return context_->device->transport_type == IBV_TRANSPORT_IWARP;
     }
@@ -39,6 +40,8 @@ struct RnrRetries {
 // Connects a reliable queue pair that is in reset to one on the same port, which may be itself.
 // InfiniBand and RoCE only.
 void connect_directly(ibv_qp *qp, uint32_t peer, RnrRetries retries = {});
+// The same, again and again: the first call finds the path, and leaves it in zeroed attributes.
+void connect_directly(ibv_qp *qp, uint32_t peer, ibv_qp_attr &attr, RnrRetries retries = {});
 
 // Moves bytes between a key's memory and a buffer of its own, over InfiniBand, RoCE or iWARP,
 // or by datagrams on a device that has no reliable connections, such as EFA.
@@ -81,8 +84,8 @@ private:
     size_t step_; // the bytes of one transfer
 };
 
-// A call of libibverbs itself, shim or not.
-void *past_shim(const char *verb);
+// A real MR, shim or not.
+ibv_mr *register_past_shim(ibv_pd *pd, std::span<std::byte> bytes, unsigned access);
 
 inline uint64_t iova_of(const void *addr) { return reinterpret_cast<uintptr_t>(addr); }
 

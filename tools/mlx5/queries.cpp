@@ -125,9 +125,10 @@ bool answer_query(const Command &command) {
         port_context(ADDRESS_OF(query_hca_vport_context_out, out, hca_vport_context));
         return true;
     case MLX5_CMD_OP_QUERY_HCA_VPORT_GID:
-        if (GET(query_hca_vport_gid_in, command.in, gid_index) == 0) {
+        // Programs that were written for RoCE take the second.
+        if (const u32 index = GET(query_hca_vport_gid_in, command.in, gid_index); index < 2) {
             store(out + 16, 8, link_local);
-            store(out + 24, 8, guid);
+            store(out + 24, 8, guid + index);
         }
         return true;
     case MLX5_CMD_OP_QUERY_HCA_VPORT_PKEY:

@@ -37,5 +37,8 @@ int metrics(const std::optional<std::string> &path, bool with_processes);
 
 // Where the shim should be: beside the libpindown that this program has loaded.
 std::string shim_path();
+std::string guard_path();
+// Says so if it has a stack inside. False if PINDOWN_REQUIRE then forbids it.
+bool may_run_if_static(const std::string &program);
 
 } // namespace pindown::tool

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // doctor: whether this user can cache on this node, and what to do if not.
+#include "../../libshim/lib/private.hpp"
 #include "commands.hpp"
 #include "common/loopback.hpp"
 #include "text.hpp"
@@ -27,7 +28,8 @@ class Doctor {
 public:
     std::vector<Finding> examine(const std::optional<std::string> &device) {
         const bool module_works = check_module() && check_permissions() && check_versions();
-        check_shim();
+        check_library("guard", guard_path());
+        check_library("shim", shim_path());
         check_memlock();
         check_variables();
         bool any_active = false;
@@ -98,11 +100,10 @@ private:
         return ok("versions", fmt::format(PINDOWN_VERSION ", ABI {}", abi));
     }
 
-    bool check_shim() {
-        const std::string path = shim_path();
+    bool check_library(const char *name, const std::string &path) {
         if (access(path.c_str(), R_OK) == 0)
-            return ok("shim", path);
-        return fail("shim", path + ": " + strerror(errno), "install it beside libpindown.so.1");
+            return ok(name, path);
+        return fail(name, path + ": " + strerror(errno), "install it beside libpindown.so.1");
     }
 
     bool check_memlock() {
@@ -127,7 +128,7 @@ private:
         if (pindown_options_init(&options_, sizeof options_) != 0) {
             fail("variables", pindown_last_error(), "correct or unset it");
             options_ = {
-                sizeof options_,  0, PINDOWN_REMOTE_EXACT, 0, PINDOWN_NO_LIMIT, PINDOWN_NO_LIMIT,
+                sizeof options_,  0, PINDOWN_REMOTE_FENCED, 0, PINDOWN_NO_LIMIT, PINDOWN_NO_LIMIT,
                 PINDOWN_NO_LIMIT, 0};
         }
     }
@@ -232,46 +233,40 @@ private:
                                   (loop.is_reliable() ? "" : ", by datagrams"));
     }
 
-    // Writes through a memory window, and again after its release. Few sites need one, so a device
-    // that lacks them is worth a warning only where the policy is chosen.
+    // What the shim's default does with a buffer that comes back: it uses one key locally and as a
+    // peer, and again after its release.
     bool check_fence(const common::Device &device, Cache &cache) {
         constexpr unsigned rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-        pindown_options fenced = options_;
-        fenced.remote = PINDOWN_REMOTE_FENCED;
-        fenced.min_fenced_bytes = 0;
-        cache.configure(fenced);
-        std::vector<std::byte> buffer(64);
-        const std::vector early(buffer.size(), std::byte{1}), late(buffer.size(), std::byte{2});
+        constexpr size_t size = 512;
+        std::vector<std::byte> buffer(size);
+        const std::vector early(size, std::byte{1}), late(size, std::byte{2});
         const uint64_t iova = common::iova_of(buffer.data());
         common::Loopback loop(device.pd());
         if (!loop.is_reliable())
             return ok("fence", device.name() + ": left out, as the device has no reliable "
                                                "connections; each remote key is registered");
 
-        // If the device cannot unbind, the second is refused.
-        cache.acquire(buffer.data(), buffer.size(), rights).release();
+        pindown_options fenced = options_;
+        fenced.min_fenced_bytes = 0;
+        cache.configure(fenced);
         pindown_lease lease;
-        if (pindown_acquire_cached(cache.get(), buffer.data(), buffer.size(), iova, rights,
-                                   &lease) != 0) {
-            const std::string why =
-                device.name() + ": a fenced key is registered each time: " + pindown_last_error();
-            return options_.remote == PINDOWN_REMOTE_FENCED
-                       ? warn("fence", why,
-                              "none is needed for safety: it acts as PINDOWN_REMOTE=off")
-                       : ok("fence", why);
-        }
-        const uint32_t rkey = lease.rkey;
-        const bool worked = loop.remote_write(iova, early, rkey);
+        if (pindown_private_prove_own_keys(cache.get()) != 0 ||
+            pindown_private_acquire_own(cache.get(), buffer.data(), size, rights, true, &lease) !=
+                0)
+            return ok("fence", device.name() + ": by default the shim registers each time: " +
+                                   pindown_last_error());
+        const uint32_t key = lease.rkey;
+        const bool worked =
+            loop.remote_write(iova, early, key) && loop.local_read(iova, size, key) == early;
         detail::check(pindown_release(cache.get(), &lease));
-        if (worked && !loop.remote_write(iova, late, rkey) && buffer == early)
-            return ok("fence",
-                      device.name() +
-                          ": a memory window took a write, and refused one after its release");
-        return fail(
-            "fence",
-            device.name() + (worked ? ": a memory window outlived its release"
-                                    : ": a write through a memory window failed"),
-            "use PINDOWN_REMOTE=off in place of fenced on this node, and report it as a bug");
+        if (worked && !loop.remote_write(iova, late, key) && !loop.local_write(iova, late, key) &&
+            buffer == early)
+            return ok("fence", device.name() + ": a reused buffer stays pinned; its key moved "
+                                               "data, and was refused after its release");
+        return fail("fence",
+                    device.name() + (worked ? ": a memory window outlived its release"
+                                            : ": a transfer through a memory window failed"),
+                    "set PINDOWN_MIN_FENCED_BYTES=unlimited on this node, and report it as a bug");
     }
 
     pindown_options options_{};

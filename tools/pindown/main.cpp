@@ -110,13 +110,13 @@ int dispatch(int argc, char **argv) {
     };
     with_format(&app);
 
-    auto *run_app = app.add_subcommand("run", "Run a program under the shim");
+    auto *run_app = app.add_subcommand("run", "Run a program under the shim, or the guard");
     run_app->add_flag("--preset", run_options.preset,
-                      "Stand in for the cache of MPI, UCX or libfabric");
-    run_app->add_flag("--explain", run_options.explain, "Say what the preset does, and why");
+                      "Only guard the caches of MPI, UCX and libfabric");
+    run_app->add_flag("--explain", run_options.explain, "Say what the guard does, and why");
     run_app->add_flag("--stats", run_options.stats, "Report at exit what the cache saved");
     add_text(run_app, "--remote", "POLICY", run_options.remote,
-             "Reuse remote keys: off, fenced, exact or covering");
+             "Which keys outlive their MR: fenced (none), off, exact or covering");
     add_text(run_app, "--max-bytes", "SIZE", run_options.max_bytes, "Cache at most this much");
     add_text(run_app, "--report", "FILE", run_options.report,
              "Write a verdict there, as JSON if it ends in .json; - is stderr");

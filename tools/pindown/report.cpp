@@ -51,9 +51,10 @@ uint64_t saved_us(const JobCounts &job) {
 
 std::string verdict(const JobCounts &job) {
     if (job.processes == 0)
-        return "no process used the cache: there was no RDMA (ranks on one node share memory), no "
-               "module, or a stack's own cache in front (see --stats). libfabric's stays there "
-               "even under --preset";
+        return "no process used the cache: there was no RDMA (ranks on one node share memory) or "
+               "no "
+               "module, a stack kept its own cache, or the default found nothing to cache (--stats "
+               "says which)";
     if (job.hits == 0)
         return fmt::format("no gain: none of {} requests hit", job.requests);
     return fmt::format("{} of {} requests hit, which saved about {:.1f} ms", job.hits, job.requests,

@@ -35,6 +35,8 @@ void preload(const fs::path &shim) {
     const bool has_space = shim.native().find(' ') != std::string::npos;
     if (has_space)
         append_to_list("LD_LIBRARY_PATH", shim.parent_path());
+    // Our libraries say the same, but a program's own __asan_default_options() would win.
+    append_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");
     append_to_list("LD_PRELOAD", has_space ? shim.filename() : shim);
 }
 
@@ -118,6 +120,8 @@ std::string shim_path() {
     return fs::canonical(library.dli_fname).replace_filename("libpindown-preload.so");
 }
 
+std::string guard_path() { return fs::path(shim_path()).replace_filename("libpindown-guard.so"); }
+
 int run(Format format, RunOptions options) {
     if (options.command.empty())
         throw std::invalid_argument("run needs a command: pindown run [OPTION]... -- COMMAND...");
@@ -134,7 +138,16 @@ int run(Format format, RunOptions options) {
         setenv("PINDOWN_PRESET", "1", 1);
     if (options.explain)
         setenv("PINDOWN_EXPLAIN", "1", 1);
-    preload(shim_path());
+    if (!may_run_if_static(options.command[0]))
+        return EXIT_FAILURE;
+    // Only the shim caches under a policy, or counts registrations.
+    const bool needs_shim =
+        !options.preset || *(getenv("PINDOWN_REMOTE") ?: "") != '\0' || options.stats;
+    if (!needs_shim)
+        pindown_review_variables(
+            [](void *, const char *line, int) { fmt::print(stderr, "pindown: {}\n", line); },
+            nullptr);
+    preload(needs_shim ? shim_path() : guard_path());
     return options.report ? run_and_report(format, options.command, *options.report)
                           : execute(options.command);
 }

@@ -22,13 +22,16 @@ const char *ibv_get_device_name(ibv_device *) { return "stand-in"; }
 int ibv_get_device_index(ibv_device *) { return 0; }
 
 ibv_context *ibv_open_device(ibv_device *opened) {
-    auto *context = new ibv_context{};
-    context->device = opened;
-    return context;
+    auto *extended = new verbs_context{};
+    extended->sz = sizeof *extended;
+    extended->query_port = [](auto...) { return EOPNOTSUPP; };
+    extended->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+    extended->context.device = opened;
+    return &extended->context;
 }
 
 int ibv_close_device(ibv_context *context) {
-    delete context;
+    delete verbs_get_ctx(context);
     return 0;
 }
 
@@ -48,6 +51,20 @@ ibv_mr *ibv_reg_mr(ibv_pd *pd, void *addr, size_t length, int access) {
 }
 
 extern "C" int ibv_dofork_range(void *, size_t) { return 0; }
+extern "C" int ibv_dontfork_range(void *, size_t) { return 0; }
+
+// The library and the shim look for these, and a hit calls none.
+#define NEVER_CALLED(name)                                                                         \
+    extern "C" void never_##name() __asm__(#name);                                                 \
+    void never_##name() { __builtin_trap(); }
+NEVER_CALLED(ibv_cmd_alloc_pd)
+NEVER_CALLED(ibv_create_cq)
+NEVER_CALLED(ibv_destroy_cq)
+NEVER_CALLED(ibv_create_qp)
+NEVER_CALLED(ibv_modify_qp)
+NEVER_CALLED(ibv_destroy_qp)
+NEVER_CALLED(ibv_query_port)
+NEVER_CALLED(ibv_query_gid)
 
 int ibv_dereg_mr(ibv_mr *mr) {
     delete mr;

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// The little of libfabric's ABI that the shim needs, so that it builds without libfabric's headers.
-// selftests/stacks/fabric_client.cpp holds it against them. A table of operations starts with its
-// size, and grows at its end.
+// The little of libfabric's ABI that the guard needs, so that it builds without libfabric's
+// headers. selftests/stacks/fabric_client.cpp holds it against them. A table of operations starts
+// with its size, and grows at its end.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-namespace pindown::preload::fabric {
+namespace pindown::guard::fabric {
 
 constexpr uint32_t version_with_import = 1 << 16 | 13;
 constexpr size_t class_mem_monitor = 23;
@@ -32,6 +32,10 @@ struct MrOps {
     size_t size;
     int (*reg)(Fid *domain, const void *addr, size_t length, uint64_t access, uint64_t offset,
                uint64_t key, uint64_t flags, Fid **mr, void *context);
+    int (*regv)(Fid *domain, const void *iov, size_t count, uint64_t access, uint64_t offset,
+                uint64_t key, uint64_t flags, Fid **mr, void *context);
+    int (*regattr)(Fid *domain, const void *attr, uint64_t flags, Fid **mr);
+    void *later[room_to_grow];
 };
 
 struct Domain {
@@ -81,4 +85,4 @@ struct Monitor {
     NotifyOps *import_ops;
 };
 
-} // namespace pindown::preload::fabric
+} // namespace pindown::guard::fabric
