@@ -8,6 +8,7 @@ core-tests: $(call program,selftests/matrix-watches,$(MATRIX) selftests/coherenc
 tests: $(call program,selftests/matrix-unguarded,$(MATRIX) selftests/coherence/unguarded_subject.cpp,-libverbs)
 tests: $(call program,selftests/matrix-ucx,$(MATRIX) selftests/coherence/ucx_subject.cpp,-libverbs -lucs -lucm)
 tests: $(call program,selftests/matrix-fabric,$(MATRIX) selftests/coherence/fabric_subject.cpp,-lfabric)
+tests: $(call program,selftests/matrix-open-mpi,$(MATRIX) selftests/coherence/open_mpi_subject.cpp,-libverbs)
 core-tests: $(call boost_suite,coherence,selftests/coherence/cases.cpp)
 tests: $(call program,selftests/heap-client,$(HEAP_CLIENT),-libverbs $(PLUGIN_PATH))
 tests: $(call program,selftests/heap-client-asan,$(HEAP_CLIENT),-libverbs -fsanitize=address)

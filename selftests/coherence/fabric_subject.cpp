@@ -33,7 +33,7 @@ private:
 
 } // namespace
 
-const bool subject_is_pindown = getenv("PINDOWN_PRESET") != nullptr;
+const bool subject_is_pindown = false;
 std::unique_ptr<Subject> open_subject(ibv_pd *, bool) { return std::make_unique<Libfabric>(); }
 
 } // namespace pindown::test

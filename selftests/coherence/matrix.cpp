@@ -61,8 +61,7 @@ public:
         int error = subject_->acquire(window, access, keys);
         Verdict good = subject_->registrations() == before ? hit : miss;
 
-        ibv_mr *plain = reg_plainly_(pd_, window.data(), window.size(), iova_of(window.data()),
-                                     subject_->rights_for(access));
+        ibv_mr *plain = common::register_past_shim(pd_, window, subject_->rights_for(access));
         int plain_error = plain ? 0 : errno;
         Verdict verdict = error == plain_error ? refused : denied;
         if (error == 0) {
@@ -110,8 +109,6 @@ private:
     std::unique_ptr<Subject> subject_;
     ibv_pd *pd_;
     Loopback loop_{pd_};
-    decltype(&ibv_reg_mr_iova2) reg_plainly_ =
-        reinterpret_cast<decltype(&ibv_reg_mr_iova2)>(common::past_shim("ibv_reg_mr_iova2"));
     int bounce_ = memfd_create("bounce", MFD_CLOEXEC);
     uint64_t seed_ = 100;
 };
@@ -275,6 +272,7 @@ int run(const std::string &filter) {
             line += letters[verdict];
             applied |= verdict != inapplicable;
             good &= subject_is_pindown ? verdict <= inapplicable : verdict != died;
+            good &= verdict != stale || getenv("PINDOWN_TEST_GUARDED") == nullptr;
             good &= verdict != miss || !must_hit(kinds()[kind], change);
         }
         const char *needs = subject_is_pindown ? change.needs : "a cache that lets it be done";

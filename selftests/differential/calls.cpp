@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Makes seeded verbs calls, and prints each result, errno and a hash of the bytes moved. The trace
-// must be the same with the shim as without. It leaves out what the shim may change: the values of
-// keys and handles, keys used after deregistration, and an lkey used outside its MR.
-// usage: differential-calls SEED STEPS [fork-init]
+// must be the same with the shim as without. It leaves out the values of keys and handles.
+// usage: differential-calls SEED STEPS PROGRAMS [fork-init] [contract]
+// With "contract" it also does what only the default allows: it deregisters with work posted, uses
+// old keys, overruns buffers and compares keys.
 #include "differential/self_connected.hpp"
 #include "support/support.hpp"
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <deque>
@@ -70,7 +72,7 @@ struct Region {
 
 class Program {
 public:
-    explicit Program(uint64_t seed) : random_(seed) {
+    explicit Program(bool whole_contract) : whole_contract_(whole_contract) {
         int count = 0;
         ibv_device **list = must(ibv_get_device_list(&count), "ibv_get_device_list");
         for (ibv_device *device : std::span(list, count))
@@ -78,8 +80,6 @@ public:
         ibv_free_device_list(list);
         domains_.emplace_back(devices_.at(0).context());
         trace("devices", devices_.size(), "domains", domains_.size());
-        for (const Buffer &buffer : buffers_)
-            fill(buffer.bytes(), random_());
     }
     Program(const Program &) = delete;
 
@@ -88,8 +88,25 @@ public:
             deregister();
     }
 
+    // Only the devices and PDs stay from one program to the next.
+    void start(uint64_t seed) {
+        while (!regions_.empty())
+            deregister();
+        history_.clear();
+        random_.seed(seed);
+        trace("program", seed);
+        for (const Buffer &buffer : buffers_) {
+            buffer.map();
+            fill(buffer.bytes(), random_());
+        }
+    }
+
     void step() {
         using P = Program;
+        static constexpr std::array of_the_contract{
+            &P::use_old_key, &P::deregister_with_work_posted, &P::overrun, &P::compare_keys};
+        if (whole_contract_ && !regions_.empty() && below(4) == 0)
+            return (this->*any(of_the_contract))();
         static constexpr std::array always{&P::register_one,
                                            &P::register_one,
                                            &P::register_one,
@@ -178,6 +195,8 @@ private:
         ibv_pd *pd = domains_[request.domain].pd.get();
         void *addr = address(request.range);
         const uint64_t iova = request.iova != 0 ? request.iova : iova_of(addr);
+        for (size_t uses = whole_contract_ ? below(3) : 0; uses > 0; uses--)
+            try_once("earlier use", pd, addr, request.range.length, iova, request.access);
         ibv_mr *mr = reg(pd, addr, request.range.length, iova, request.access);
         trace("reg", outcome(mr), "pd", request.domain, request.range, "access", request.access,
               "iova", request.iova);
@@ -239,7 +258,8 @@ private:
         case 0:
             return try_once("null", pd, nullptr, range.length, 0, access);
         case 1:
-            return try_once("empty", pd, addr, 0, iova, access);
+            // Within a page, mlx5 would warn of this in the kernel's log.
+            return try_once("empty", pd, addr - iova % page, 0, iova - iova % page, access);
         case 2:
             return try_once("overflow", pd, addr, SIZE_MAX - 1, iova, access);
         case 3:
@@ -254,11 +274,7 @@ private:
         }
     }
 
-    void deregister() {
-        std::swap(regions_[below(regions_.size())], regions_.back());
-        trace("dereg", ibv_dereg_mr(regions_.back().mr));
-        regions_.pop_back();
-    }
+    void deregister() { trace("dereg", ibv_dereg_mr(take_region().mr)); }
 
     // Live MRs keep the old pages, and later ones must get the new.
     void change_memory() {
@@ -354,6 +370,47 @@ private:
         }
     }
 
+    // At once, since verbs itself may give the key to the next MR.
+    void use_old_key() {
+        const Region region = take_region();
+        const ibv_mr was = *region.mr;
+        Loopback &loop = domains_[region.domain].loop;
+        const auto bytes = pattern(was.length, random_());
+        trace("dereg", ibv_dereg_mr(region.mr));
+        const size_t how = below(4);
+        const bool moved = how == 0   ? !loop.local_read(region.iova, was.length, was.lkey).empty()
+                           : how == 1 ? !loop.remote_read(region.iova, was.length, was.rkey).empty()
+                           : how == 2 ? loop.local_write(region.iova, bytes, was.lkey)
+                                      : loop.remote_write(region.iova, bytes, was.rkey);
+        trace("old key", how, moved ? "moved" : "refused");
+        trace_memory();
+    }
+
+    void overrun() {
+        const Region region = any(regions_);
+        Loopback &loop = domains_[region.domain].loop;
+        const uint64_t iova = region.iova - below(2);
+        trace("overrun", loop.local_read(iova, region.mr->length + 1, region.mr->lkey).empty()
+                             ? "refused"
+                             : "moved");
+    }
+
+    void compare_keys() {
+        const ibv_mr &mr = *any(regions_).mr;
+        trace("keys", mr.lkey == mr.rkey, std::ranges::count_if(regions_, [&](const Region &other) {
+                  return other.mr->context == mr.context &&
+                         (other.mr->lkey == mr.lkey || other.mr->rkey == mr.rkey);
+              }));
+    }
+
+    Region take_region() {
+        std::swap(regions_[below(regions_.size())], regions_.back());
+        const Region region = regions_.back();
+        regions_.pop_back();
+        return region;
+    }
+
+    void deregister_with_work_posted();
     void bind_window();
     void other_kinds();
 
@@ -374,6 +431,7 @@ private:
         ibv_unimport_pd(pd);
     }
 
+    bool whole_contract_;
     std::mt19937_64 random_;
     std::array<Buffer, 3> buffers_{Buffer(buffer_size), Buffer(buffer_size), Buffer(buffer_size)};
     std::deque<Device> devices_;
@@ -381,6 +439,28 @@ private:
     std::deque<Request> history_;
     std::vector<Region> regions_;
 };
+
+// A receive is posted, its MR goes, and then the message comes.
+void Program::deregister_with_work_posted() {
+    const Region region = take_region();
+    static std::array<std::byte, 100> message{std::byte{1}};
+    ibv_pd *pd = region.mr->pd;
+    ibv_mr *source = must(pindown::common::register_past_shim(pd, message, 0), "ibv_reg_mr");
+    const SelfConnected self(pd);
+    ibv_sge to{region.iova, static_cast<uint32_t>(region.mr->length), region.mr->lkey};
+    ibv_sge from{iova_of(message.data()), message.size(), source->lkey};
+    ibv_recv_wr receive{0, nullptr, &to, 1}, *bad_receive = nullptr;
+    ibv_send_wr send{}, *bad_send = nullptr;
+    send.sg_list = &from;
+    send.num_sge = 1;
+    send.opcode = IBV_WR_SEND;
+    trace("post", ibv_post_recv(self.qp(), &receive, &bad_receive));
+    trace("dereg", ibv_dereg_mr(region.mr));
+    trace("post", ibv_post_send(self.qp(), &send, &bad_send));
+    trace("late message", self.wait().status == IBV_WC_SUCCESS ? "moved" : "refused");
+    trace_memory();
+    ibv_dereg_mr(source);
+}
 
 // Binds a type 1 window over an MR, on a queue pair that is connected to itself.
 void Program::bind_window() {
@@ -391,10 +471,6 @@ void Program::bind_window() {
                                                             ibv_dealloc_mw);
     trace("alloc window", outcome(window.get()));
     if (!window)
-        return;
-    // The MR beneath a fenced key allows any window, so both runs then leave out those it should
-    // not.
-    if (getenv("ONLY_ALLOWED_BINDS") != nullptr && (region.access & IBV_ACCESS_MW_BIND) == 0)
         return;
     const SelfConnected self(pd);
     ibv_mw_bind bind{
@@ -438,13 +514,18 @@ void Program::other_kinds() {
 } // namespace
 
 int main(int argc, char **argv) try {
-    if (argc < 3)
-        throw std::runtime_error("usage: differential-calls SEED STEPS [fork-init]");
-    if (argc > 3)
+    if (argc < 4)
+        throw std::runtime_error(
+            "usage: differential-calls SEED STEPS PROGRAMS [fork-init] [contract]");
+    auto has = [&](std::string_view word) { return std::count(argv + 4, argv + argc, word) != 0; };
+    if (has("fork-init"))
         trace("fork init", ibv_fork_init());
-    Program program(std::stoull(argv[1]));
-    for (auto steps = std::stoul(argv[2]); steps > 0; steps--)
-        program.step();
+    Program program(has("contract"));
+    for (uint64_t index = 0; index < std::stoull(argv[3]); index++) {
+        program.start(std::stoull(argv[1]) + index);
+        for (auto steps = std::stoul(argv[2]); steps > 0; steps--)
+            program.step();
+    }
     program.fork_and_read();
 } catch (const std::exception &error) {
     std::cerr << error.what() << '\n';

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-core-tests: $(call boost_suite,fenced,selftests/fenced/keys.cpp selftests/fenced/endings.cpp)
+core-tests: $(call boost_suite,fenced,$(addprefix selftests/fenced/,contract.cpp keys.cpp endings.cpp))
 core-tests: $(call program,selftests/late-peer,selftests/fenced/late_peer.cpp $(SUPPORT))
+tests: $(call program,selftests/fenced-costs,selftests/fenced/costs.cpp $(SUPPORT))
 
 SOAK_RELEASES ?= 100000
 

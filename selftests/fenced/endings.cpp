@@ -55,6 +55,20 @@ struct Holder {
     std::vector<ibv_mr *> mrs;
 };
 
+// The same through the library, which has windows on every device that does.
+struct Lessee {
+    explicit Lessee(ibv_pd *pd) : cache(pd, required_options()) {
+        for (const Buffer &buffer : all) {
+            use(cache, buffer.bytes(), remote_access);
+            leases.push_back(cache.acquire(buffer.data(), buffer.size(), remote_access));
+        }
+    }
+
+    Cache cache;
+    std::vector<Buffer> all = buffers(40, 64 * KiB);
+    std::vector<Lease> leases;
+};
+
 // A second software device, on a link of its own.
 struct Spare {
     explicit Spare(const std::string &state) {
@@ -78,6 +92,7 @@ BOOST_AUTO_TEST_CASE(the_process_is_killed) {
     BOOST_TEST(in_child([] {
                    const Device device;
                    const Holder holder(device.pd());
+                   const Lessee lessee(device.pd());
                    return raise(SIGKILL);
                }) == 128 + SIGKILL);
     expect_clean();
@@ -115,15 +130,14 @@ BOOST_AUTO_TEST_CASE(the_device_is_removed) {
     Gate bound;
     const pid_t child = start([&] {
         const Device device("spare");
-        const Holder holder(device.pd());
-        BOOST_REQUIRE(holder.mrs[0]->handle == UINT32_MAX);
+        Lessee lessee(device.pd());
+        BOOST_REQUIRE(lessee.cache.stats().uncached == 0);
         const std::string node = device.context()->device->dev_path;
         bound.open();
         // On Linux 6.12 rxe's removal then waits for this process to end.
         BOOST_REQUIRE(eventually([&] { return access(node.c_str(), F_OK) != 0; }));
-        use(device.pd(), holder.all[0].bytes());
-        for (ibv_mr *mr : holder.mrs)
-            BOOST_REQUIRE(ibv_dereg_mr(mr) == 0);
+        lessee.leases.clear();
+        BOOST_REQUIRE(lessee.cache.stats().held == 0);
     });
     bound.pass();
     Spare::remove();
@@ -138,10 +152,11 @@ BOOST_AUTO_TEST_CASE(a_port_that_is_down_registers_each_time_until_it_is_up) {
     apart([] {
         const Device device("spare");
         const Buffer buffer(MiB);
-        BOOST_REQUIRE(use(device.pd(), buffer.bytes()) && pinned_bytes() == 0);
+        Cache cache(device.pd(), required_options());
+        auto pins_left = [&] { return use(cache, buffer.bytes(), remote_access), pinned_bytes(); };
+        BOOST_REQUIRE(pins_left() == 0);
         output_of("ip link set spare up");
-        BOOST_REQUIRE(
-            eventually([&] { return use(device.pd(), buffer.bytes()) && pinned_bytes() == MiB; }));
+        BOOST_REQUIRE(eventually([&] { return pins_left() == MiB; }));
     });
     Spare::remove();
     expect_clean();
@@ -150,14 +165,18 @@ BOOST_AUTO_TEST_CASE(a_port_that_is_down_registers_each_time_until_it_is_up) {
 BOOST_AUTO_TEST_CASE(an_unused_queue_goes_by_itself) {
     NEEDS_GUEST;
     const Device device;
+    if (device.is_mlx5())
+        return skip("on mlx5 no thread runs to free it");
+    Cache cache(device.pd(), required_options());
     const std::string before = objects_and_pins();
-    BOOST_TEST(use(device.pd(), Buffer(MiB).bytes()));
+    use(cache, Buffer(MiB).bytes(), remote_access);
     BOOST_TEST(eventually([&] { return objects_and_pins() == before; }));
 }
 
 BOOST_AUTO_TEST_CASE(a_child_ends_an_inherited_key_only_by_deregistering_it) {
     apart([] {
         Verbs parent;
+        BOOST_REQUIRE(parent.use(parent.buffer.bytes()));
         ibv_mr *mr = parent.reg(parent.buffer.bytes());
         apart([&] { BOOST_REQUIRE(parent.use(parent.buffer.bytes())); });
         BOOST_REQUIRE(reaches(parent.loop, mr->addr, mr->rkey));
@@ -168,7 +187,7 @@ BOOST_AUTO_TEST_CASE(a_child_ends_an_inherited_key_only_by_deregistering_it) {
 }
 
 // As in daemon(3), where the parent leaves by _exit().
-BOOST_AUTO_TEST_CASE(a_child_can_free_all_that_it_inherits) {
+BOOST_AUTO_TEST_CASE(a_child_can_end_the_keys_that_it_inherits) {
     NEEDS_GUEST;
     Gate verdict;
     apart([&] {
@@ -179,7 +198,9 @@ BOOST_AUTO_TEST_CASE(a_child_can_free_all_that_it_inherits) {
             BOOST_REQUIRE(eventually([&] { return getppid() != parent; }));
             for (ibv_mr *mr : holder->mrs)
                 BOOST_REQUIRE(ibv_dereg_mr(mr) == 0);
-            BOOST_REQUIRE(eventually([&] { return ibv_dealloc_pd(device->pd()) == 0; }));
+            // On mlx5 the parent's idle windows stay until the last close.
+            const int expected = device->is_mlx5() ? EBUSY : 0;
+            BOOST_REQUIRE(eventually([&] { return ibv_dealloc_pd(device->pd()) == expected; }));
             verdict.open();
         });
         _exit(0);

@@ -34,6 +34,15 @@ BOOST_AUTO_TEST_CASE(a_hundred_uses_pin_the_pages_once) {
     BOOST_TEST(pinned() - buffer.size() < 64 * KiB); // an adapter may pin its queue
 }
 
+BOOST_AUTO_TEST_CASE(by_default_only_a_true_fence_is_a_window) {
+    if (!device.is_mlx5() && !device.name().starts_with("rxe"))
+        return skip("it knows mlx5 and rxe");
+    set(&pindown_options::min_fenced_bytes, PINDOWN_BY_DEVICE);
+    use(cache, buffer.bytes(), remote_access);
+    use(cache, buffer.bytes().first(64), remote_access);
+    BOOST_TEST(cache.stats().uncached == (device.is_mlx5() ? 0 : 2));
+}
+
 BOOST_AUTO_TEST_CASE(a_key_reaches_only_the_bytes_and_rights_asked_for) {
     set(&pindown_options::min_fenced_bytes, 0);
     const Lease whole = lease();
@@ -117,7 +126,7 @@ BOOST_AUTO_TEST_CASE(what_a_window_cannot_do_is_registered_as_under_off) {
                                       IBV_ACCESS_REMOTE_WRITE, &none) == EINVAL);
     BOOST_TEST(pindown_acquire_fenced(nullptr, buffer.data(), 1, remote_access, &none) == EINVAL);
     mprotect(buffer.data(), buffer.size(), PROT_READ);
-    BOOST_TEST(is_plain(buffer.bytes(), iova, IBV_ACCESS_REMOTE_READ));
+    BOOST_TEST(is_plain(buffer.bytes(), iova, IBV_ACCESS_REMOTE_READ) == !device.is_mlx5());
     cache.flush();
     BOOST_TEST(pinned_bytes() <= pinned_at_start); // less: the refused queue pairs were pinned too
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // An owner registers a buffer and deregisters it, again and again. Its peer writes, reads or adds
-// through each rkey afterwards, and in every other round keeps at it meanwhile. Not over iWARP.
+// through each rkey afterwards, and keeps at it meanwhile. Not over iWARP.
 // usage: late-peer RELEASES
 //
 // An access that was under way at the release is a straggler if it ends afterwards. They are
-// counted apart, because rxe does not wait for a packet that has passed a window's check.
+// counted apart.
 #include "support/support.hpp"
 
 #include <semaphore.h>
@@ -54,10 +54,10 @@ public:
 
     void connect(uint32_t peer) {
         ibv_qp_attr reset{};
-        // The first may wait for a refusal that is still setting the error state.
-        for (int turn = 0; turn < 2; turn++)
+        // On rxe the first may wait for a refusal that is still setting the error state.
+        for (int turn = 0; turn < (device_.is_mlx5() ? 1 : 2); turn++)
             require(ibv_modify_qp(qp_, &reset, IBV_QP_STATE) == 0, "ibv_modify_qp");
-        pindown::common::connect_directly(qp_, peer);
+        pindown::common::connect_directly(qp_, peer, path_);
     }
 
     bool send(ibv_wr_opcode operation, ibv_sge local, uint64_t iova, uint32_t rkey) {
@@ -81,6 +81,7 @@ private:
     Device device_;
     ibv_cq *cq_;
     ibv_qp *qp_;
+    ibv_qp_attr path_{};
 };
 
 int be_peer(Shared &shared, uint64_t iova, uint64_t rounds) {
@@ -104,7 +105,7 @@ int be_peer(Shared &shared, uint64_t iova, uint64_t rounds) {
         bool accepted = attempt();
         shared.refused_early += accepted ? 0 : 1;
         sem_post(&shared.tried);
-        while (round % 2 != 0 && accepted && !shared.is_released)
+        while (accepted && !shared.is_released)
             accepted = attempt();
         sem_wait(&shared.released);
         shared.accepted += accepted && attempt() ? 1 : 0;
@@ -119,8 +120,6 @@ uint64_t be_owner(Shared &shared, const Buffer &buffer, uint64_t rounds) {
     std::atomic_ref word(*reinterpret_cast<uint64_t *>(buffer.data()));
     std::mt19937 random(1);
     uint64_t overwritten = 0;
-    if (ibv_alloc_mw(end.pd(), IBV_MW_TYPE_1) == nullptr)
-        std::cout << "no memory windows\n";
     shared.owner_qp = end.number();
     sem_wait(&shared.done);
     for (uint64_t round = 0; round < rounds; round++) {
@@ -132,7 +131,7 @@ uint64_t be_owner(Shared &shared, const Buffer &buffer, uint64_t rounds) {
         shared.is_released = false;
         sem_post(&shared.offered);
         sem_wait(&shared.tried);
-        for (auto pause = round % 2 * (random() % 64); pause > 0; pause--)
+        for (auto pause = random() % 64; pause > 0; pause--)
             getppid();
         require(ibv_dereg_mr(mr) == 0, "ibv_dereg_mr");
         word = secret;
@@ -155,11 +154,13 @@ int main(int argc, char **argv) try {
     const Buffer buffer(64 * KiB);
     const pid_t peer = spawn([&] { return be_peer(shared, iova_of(buffer.data()), rounds); });
     const uint64_t overwritten = be_owner(shared, buffer, rounds);
-    std::cout << "releases=" << rounds << " racing=" << rounds / 2
-              << " accepted=" << shared.accepted << " straggling_writes=" << overwritten
-              << " straggling_reads=" << shared.saw_secret
+    std::cout << "releases=" << rounds << " accepted=" << shared.accepted
+              << " straggling_writes=" << overwritten << " straggling_reads=" << shared.saw_secret
               << " refused_early=" << shared.refused_early << '\n';
-    return wait_for(peer) == 0 && shared.accepted + shared.refused_early == 0 ? 0 : 1;
+    return wait_for(peer) == 0 &&
+                   shared.accepted + shared.refused_early + overwritten + shared.saw_secret == 0
+               ? 0
+               : 1;
 } catch (const std::exception &error) {
     std::cerr << "late-peer: " << error.what() << '\n';
     return 2;

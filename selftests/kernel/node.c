@@ -281,6 +281,13 @@ static bool miss_during_discards(FIXTURE_DATA(node) * self, int count)
 	return stalled;
 }
 
+static bool registering_sleeps(void)
+{
+	const char *device = getenv("PINDOWN_TEST_DEVICE");
+
+	return device && strncmp(device, "rxe", 3) && strncmp(device, "siw", 3);
+}
+
 /* Any sleep of the test's lets the discards go on, and some sleeps are no fault. */
 static bool miss_during_stalled_discards(FIXTURE_DATA(node) * self, int count)
 {
@@ -294,6 +301,8 @@ static bool miss_during_stalled_discards(FIXTURE_DATA(node) * self, int count)
 
 TEST_F(node, a_miss_waits_for_no_event_and_is_cached_only_outside_it)
 {
+	if (registering_sleeps())
+		SKIP(return, "an adapter's driver sleeps, which lets the discards go on");
 	if (!take_over_one_cpu())
 		SKIP(return, "needs the right to use SCHED_FIFO");
 	EXPECT_TRUE(miss_during_stalled_discards(self, 1));
@@ -301,6 +310,8 @@ TEST_F(node, a_miss_waits_for_no_event_and_is_cached_only_outside_it)
 
 TEST_F(node, so_it_is_with_more_events_than_the_module_can_list)
 {
+	if (registering_sleeps())
+		SKIP(return, "an adapter's driver sleeps, which lets the discards go on");
 	if (!take_over_one_cpu())
 		SKIP(return, "needs the right to use SCHED_FIFO");
 	EXPECT_TRUE(miss_during_stalled_discards(self, MAX_STALLED));

@@ -39,7 +39,7 @@ BOOST_AUTO_TEST_CASE(times_read_as_people_type_them) {
 
 BOOST_AUTO_TEST_CASE(a_bad_variable_is_named_with_what_it_takes) {
     pindown_options options;
-    for (auto [name, takes] : {std::pair{"PINDOWN_REMOTE", "exact, covering, fenced or off"},
+    for (auto [name, takes] : {std::pair{"PINDOWN_REMOTE", "fenced, off, exact or covering"},
                                {"PINDOWN_DISABLE", "0 or 1"},
                                {"PINDOWN_MAX_BYTES", "a size"},
                                {"PINDOWN_MAX_ENTRIES", "a whole number"},

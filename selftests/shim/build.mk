@@ -1,13 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-SHIM_TESTS := shim rdma_cgroup held_pins yielding processes library_mode providers
+SHIM_TESTS := shim rdma_cgroup held_pins yielding processes library_mode providers manners
 FIND_STAND_IN := -Wl,-rpath,'$$ORIGIN:$$ORIGIN/../lib'
 core-tests: $(call boost_suite,shim,$(SHIM_TESTS:%=selftests/shim/%.cpp),$(FIND_STAND_IN))
 $(BUILD)/selftests/shim: | $(call program,selftests/shim-lives,selftests/shim/lives.cpp $(SUPPORT),$(FIND_STAND_IN))
 core-tests: $(call program,selftests/pairs,selftests/shim/pairs.cpp $(SUPPORT))
-
-$(call objects,selftests/shim/rereg_stand_in.cpp): override CXXFLAGS += -fPIC
-REREG_LINK := -shared -Xlinker --version-script=libshim/preload/exports.map -libverbs
-core-tests: $(call program,selftests/rereg-stand-in.so,selftests/shim/rereg_stand_in.cpp,$(REREG_LINK))
 
 # As a prerequisite it is linked ahead of libibverbs and libc.
 $(call objects,selftests/shim/driver_stand_in.cpp): override CXXFLAGS += -fPIC

@@ -17,7 +17,6 @@ namespace {
 
 std::atomic<int (*)(Command)> driver;
 std::atomic<uint32_t> driver_id;
-int unimported;
 
 Command command_of(const ib_uverbs_ioctl_hdr &call) {
     driver_id = call.driver_id;
@@ -37,14 +36,13 @@ Command command_of(const ib_uverbs_ioctl_hdr &call) {
 } // namespace
 
 void pindown::test::set_driver(int (*answer)(Command)) { driver = answer; }
-int pindown::test::unimported_mrs() { return unimported; }
 
 int ioctl(int fd, unsigned long request, ...) {
     va_list more;
     va_start(more, request);
     auto *call = va_arg(more, ib_uverbs_ioctl_hdr *);
     va_end(more);
-    Command command = request == RDMA_VERBS_IOCTL ? command_of(*call) : Command::other;
+    Command command = request == RDMA_VERBS_IOCTL ? command_of(*call) : Command::of_pindown;
     auto *answer = driver.load();
     if (int error = answer != nullptr ? answer(command) : 0) {
         errno = error;
@@ -76,5 +74,3 @@ int efadv_query_mr(ibv_mr *mr, void *answer, uint32_t size) {
     memcpy(call->attrs, attributes, sizeof attributes);
     return syscall(SYS_ioctl, mr->context->cmd_fd, RDMA_VERBS_IOCTL, call) == 0 ? 0 : errno;
 }
-
-void ibv_unimport_mr(ibv_mr * /*mr*/) { unimported++; }

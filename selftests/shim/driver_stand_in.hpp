@@ -1,19 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// What rxe and siw cannot show of other drivers. It is linked in, so it lies behind the shim.
+// What rxe and siw cannot show of other drivers. It is linked in, so it lies between libibverbs and
+// libc.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 namespace pindown::test {
 
-enum class Command { reg_mr, dereg_mr, create_cq, post_send, other };
+enum class Command { reg_mr, dereg_mr, create_cq, post_send, other, of_pindown };
 
 // From now on each ioctl() of any thread asks this first, and fails with its result unless that is
 // 0.
 void set_driver(int (*answer)(Command));
-
-// How often ibv_unimport_mr() has come this far. mlx5 would have freed the struct.
-int unimported_mrs();
 
 } // namespace pindown::test
 

@@ -141,10 +141,7 @@ BOOST_AUTO_TEST_CASE(no_mr_is_deregistered_through_a_device_that_was_closed_and_
         Buffer buffer(page);
         ibv_context *context = ibv_open_device(first.context()->device);
         const int fd = context->cmd_fd;
-        // Past the shim, as in a program that has only the library.
-        auto *alloc_pd =
-            reinterpret_cast<decltype(&ibv_alloc_pd)>(pindown::common::past_shim("ibv_alloc_pd"));
-        pindown::Cache cache(alloc_pd(context), options);
+        pindown::Cache cache(ibv_alloc_pd(context), options);
         cache.acquire(buffer.data(), page, local_access).release();
         BOOST_REQUIRE(ibv_close_device(context) == 0);
         BOOST_REQUIRE(ibv_open_device(first.context()->device)->cmd_fd == fd);

@@ -3,6 +3,7 @@
 #include "apart.hpp"
 #include "support/cgroup.hpp"
 
+#include <pindown.hpp>
 #include <sys/prctl.h>
 
 #include <climits>
@@ -50,7 +51,9 @@ void serve_as_daemon(ibv_pd *pd, const SharedPages &pages, const Cgroup &job, Ga
     size_t objects = job.objects();
     BOOST_REQUIRE(ibv_dereg_mr(inherited) == 0);
     BOOST_REQUIRE(eventually([&] { return job.objects() == objects - 1; }));
-    BOOST_REQUIRE(use(pd, pages[of_daemon]) && job.objects() == objects);
+    // In library mode a child keeps nothing idle on a PD that it has inherited.
+    const bool caches = (pindown::default_options().flags & PINDOWN_LIBRARY_MRS) == 0;
+    BOOST_REQUIRE(use(pd, pages[of_daemon]) && job.objects() == objects - (caches ? 0 : 1));
     hold(of_daemon);
     BOOST_REQUIRE_EQUAL(job.objects(), objects);
 }

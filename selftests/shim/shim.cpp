@@ -114,6 +114,7 @@ BOOST_AUTO_TEST_CASE(rereg_leaves_other_holders_alone) {
     ibv_mr *changed = reg(bytes), *other = reg(bytes);
     bool done =
         ibv_rereg_mr(changed, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, local_access) == 0;
+    BOOST_TEST((done || !device.is_mlx5()));
     // Where the driver cannot, the MR stays as it was.
     BOOST_TEST(rkey_moves(loop, bytes, changed->rkey) == !done);
     BOOST_TEST(lkey_moves(loop, bytes, changed->lkey));

@@ -29,9 +29,7 @@ inline bool use_pieces(ibv_pd *pd, const Buffer &buffer, size_t size) {
 
 // Where the shim does not see it.
 inline ibv_mr *reg_privately(ibv_pd *pd, std::span<std::byte> bytes) {
-    auto *call = reinterpret_cast<decltype(&ibv_reg_mr_iova2)>(
-        pindown::common::past_shim("ibv_reg_mr_iova2"));
-    return call(pd, bytes.data(), bytes.size(), iova_of(bytes.data()), remote_access);
+    return common::register_past_shim(pd, bytes, remote_access);
 }
 
 struct Verbs {

@@ -14,6 +14,11 @@ $(BUILD)/selftests/plugins/transport.so: selftests/stacks/plugin.cpp $(LOOPBACK)
 	@mkdir -p $(@D)
 	$(CXX) $(CPPFLAGS) $(CXXFLAGS) $(LDFLAGS) -O0 -fPIC $(NO_UNIQUE) -shared -o $@ $(filter %.cpp,$^) -libverbs -lrdmacm
 
+tests: $(BUILD)/selftests/plugins/joining.so
+$(BUILD)/selftests/plugins/joining.so: selftests/stacks/joining_plugin.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(CXXFLAGS) $(LDFLAGS) -O0 -fPIC $(NO_UNIQUE) -shared -o $@ $< -libverbs
+
 tests: $(call program,selftests/lookups,selftests/stacks/lookups.cpp)
 tests: $(BUILD)/selftests/plugins/wrapper.so
 $(BUILD)/selftests/plugins/wrapper.so: selftests/stacks/wrapper.cpp selftests/stacks/wrapper.map

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// What the clients of UCX and libfabric do, through whichever call registers there.
+// What the clients of UCX and libfabric do, through whichever calls register and transfer there.
 #pragma once
 
 #include "support/support.hpp"
+#include "support/unseen.hpp"
 
 #include <chrono>
 #include <iostream>
@@ -10,9 +11,25 @@
 
 namespace pindown::test {
 
-// use(bytes) registers them and lets them go. The scenes print their figure.
-int run_scene(const std::string &scene, auto use) {
+// Under tools/vm --icount a nanosecond is an instruction.
+void print_cost(int times, auto before, auto action) {
+    auto least = std::chrono::nanoseconds::max();
+    for (int round = 0; round < 20; round++) {
+        before();
+        const auto start = std::chrono::steady_clock::now();
+        for (int i = 0; i < times; i++)
+            action();
+        least = std::min(least, (std::chrono::steady_clock::now() - start) / times);
+    }
+    std::cout << "client: instructions=" << least.count() << '\n';
+}
+
+// use(bytes) registers them and lets them go, and moves(bytes) gives whether a transfer of them is
+// right. The scenes print their figure.
+int run_scene(const std::string &scene, auto use, auto moves) {
     const Buffer buffer(2 * MiB);
+    const auto part = buffer.bytes().first(64 * KiB),
+               neighbour = buffer.bytes().subspan(64 * KiB, page);
     fill(buffer.bytes(), 1);
     const size_t before = pinned_bytes();
     if (scene == "repeat") {
@@ -25,17 +42,31 @@ int run_scene(const std::string &scene, auto use) {
     } else if (scene == "unmap") {
         use(buffer.bytes());
         const bool kept = pinned_bytes() >= before + buffer.size();
-        buffer.map();
+        replace_unseen(buffer.bytes());
         return kept && eventually([&] { return pinned_bytes() <= before; }) ? 0 : 1;
-    } else if (scene == "cost") { // under tools/vm --icount a nanosecond is an instruction
-        auto least = std::chrono::nanoseconds::max();
-        for (int round = 0; round < 20; round++) {
-            const auto start = std::chrono::steady_clock::now();
-            for (int i = 0; i < 200; i++)
-                use(buffer.bytes());
-            least = std::min(least, (std::chrono::steady_clock::now() - start) / 200);
+    } else if (scene == "remap" || scene == "harmless") {
+        int wrong = moves(part) ? 0 : 1;
+        for (int round = 0; round < 6; round++) {
+            if (scene == "harmless" && round % 2 == 0) {
+                buffer.unmap();
+                buffer.map();
+                use(buffer.bytes().first(128 * KiB));
+            } else {
+                replace_unseen(scene == "remap" ? part : neighbour);
+            }
+            wrong += moves(part) ? 0 : 1;
         }
-        std::cout << "client: instructions=" << least.count() << '\n';
+        std::cout << "client: wrong=" << wrong << '\n';
+    } else if (scene == "hit") {
+        print_cost(
+            200, [] {}, [&] { use(buffer.bytes()); });
+    } else if (scene == "new-pages") { // the miss also ends the entry of the old ones
+        print_cost(
+            1, [&] { buffer.unmap(), buffer.map(), fill(part, 1); }, [&] { use(part); });
+    } else if (scene == "miss") {
+        size_t next = 0;
+        print_cost(
+            1, [&] { next += 2 * page; }, [&] { use(buffer.bytes().subspan(next, page)); });
     } else {
         throw std::runtime_error("no scene '" + scene + "'");
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // usage: fabric-client SCENE, of those in client.hpp or below
-#include "../../libshim/preload/fabric_abi.hpp"
+#include "../../libshim/guard/fabric_abi.hpp"
 #include "stacks/client.hpp"
 #include "stacks/fabric.hpp"
 
@@ -9,13 +9,14 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <utility>
 
 using namespace pindown::test;
 
 namespace {
 
-namespace ours = pindown::preload::fabric;
+namespace ours = pindown::guard::fabric;
 static_assert(ours::class_mem_monitor == FI_CLASS_MEM_MONITOR && sizeof(ours::Fid) == sizeof(fid) &&
               sizeof(ours::Monitor) == sizeof(fid_mem_monitor) &&
               offsetof(ours::FidOps, bind) == offsetof(fi_ops, bind) &&
@@ -118,13 +119,32 @@ void churn() {
     require(eventually([&] { return pinned_bytes() == before; }), "dead entries stay pinned");
 }
 
-void thread_ends() {
-    auto threads = [] {
-        return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
-    };
+// A child shares the device, and could deregister what the parent has cached.
+void inherited_domain() {
+    Checked domain;
+    const Buffer buffer(4 * page);
+    const uint32_t key = domain.right_key(buffer.bytes());
+    require(in_child([&] {
+                std::ignore = domain.reg(buffer.bytes());
+                return domain.reg(Buffer(page).bytes()) && domain.reg(Buffer(page).bytes()) ? 0 : 1;
+            }) == 0,
+            "the child failed");
+    require(domain.right_key(buffer.bytes()) == key, "the child cost the parent its entry");
+}
+
+// CRIU cannot checkpoint a process that has the device open.
+void nothing_stays_open() {
+    namespace fs = std::filesystem;
     for (int round = 0; round < 2; round++) {
         require(FabricDomain().reg(Buffer(page).bytes()) != nullptr, "fi_mr_reg");
-        require(eventually([&] { return threads() == 1; }), "a thread outlives the last domain");
+        require(eventually([] {
+                    return std::distance(fs::directory_iterator("/proc/self/task"), {}) == 1;
+                }),
+                "a thread outlives the last fabric");
+        for (std::error_code closed; const auto &fd : fs::directory_iterator("/proc/self/fd"))
+            require(fs::read_symlink(fd, closed) != "/dev/pindown", "so does a descriptor");
+        require(read_file("/proc/self/maps").find("/dev/pindown") == std::string::npos,
+                "so does a mapping");
     }
 }
 
@@ -151,17 +171,27 @@ extern "C" int ibv_cmd_reg_mr(void *pd, void *addr, size_t length, uint64_t iova
 
 int main(int argc, char **argv) try {
     const std::string scene = argc == 2 ? argv[1] : "";
-    const std::map<std::string, void (*)()> scenes{
-        {"two-domains", two_domains}, {"held", held_key}, {"race", change_before_subscribing},
-        {"child", child_of_a_user},   {"churn", churn},   {"thread", thread_ends},
-        {"exit", last_thread_exits}};
+    const std::map<std::string, void (*)()> scenes{{"two-domains", two_domains},
+                                                   {"held", held_key},
+                                                   {"race", change_before_subscribing},
+                                                   {"child", child_of_a_user},
+                                                   {"churn", churn},
+                                                   {"closed", nothing_stays_open},
+                                                   {"inherited", inherited_domain},
+                                                   {"exit", last_thread_exits}};
     if (scenes.contains(scene))
         return scenes.at(scene)(), 0;
     if (const char *count = getenv("SET_CACHE_COUNT"))
         setenv("FI_MR_CACHE_MAX_COUNT", count, 1);
     const FabricDomain domain;
-    return run_scene(scene,
-                     [&](auto bytes) { require(domain.reg(bytes) != nullptr, "fi_mr_reg"); });
+    std::optional<Loopback> loop;
+    return run_scene(
+        scene, [&](auto bytes) { require(domain.reg(bytes) != nullptr, "fi_mr_reg"); },
+        [&](auto bytes) {
+            const FabricMr mr = domain.reg(bytes);
+            return rkey_moves(loop ? *loop : loop.emplace(verbs_mr_of(mr).pd), bytes.first(64),
+                              verbs_mr_of(mr).rkey);
+        });
 } catch (const std::exception &error) {
     std::cerr << "fabric-client: " << error.what() << '\n';
     return 1;

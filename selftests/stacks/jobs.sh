@@ -15,16 +15,25 @@ conda() {
 # with_file PATH COMMAND...
 with_file() { touch "$1" && "${@:2}"; local status=$?; rm "$1"; return $status; }
 
+can_trace() { [ -e $tracing/kprobe_events ]; }
+
+# Once in a guest, and with no tracepoints in the scheduler: QEMU can crash a kernel that patches code
+# which its other CPU is running.
+start_tracing() {
+	local -A entry=([rxe0]=rdma_rxe:rxe_reg_user_mr [mlx5_0]=mlx5_ib:mlx5_ib_reg_user_mr)
+	echo 0 >$tracing/options/record-cmd
+	# shellcheck disable=SC2016 # the kernel's own variables
+	echo "p:stacks/reg ${entry[$device]}" 'start=$arg2:u64 length=$arg3:u64' >$tracing/kprobe_events &&
+		echo 1 >$tracing/events/stacks/enable
+}
+
 # traced COMMAND...: logs to $work/log, and leaves each registration's address and length in $work/device.
 traced() {
 	local status=0
-	local -A entry=([rxe0]=rdma_rxe:rxe_reg_user_mr [mlx5_0]=mlx5_ib:mlx5_ib_reg_user_mr)
-	# shellcheck disable=SC2016 # the kernel's own variables
-	echo "p:stacks/reg ${entry[$device]}" 'start=$arg2:u64 length=$arg3:u64' >$tracing/kprobe_events || return
+	can_trace || { timeout -k 10 400 "$@" 2>&1 | tee "$work/log"; return "${PIPESTATUS[0]}"; }
+	[ -e $tracing/events/stacks ] || start_tracing || return
 	: >$tracing/trace
-	echo 1 >$tracing/events/stacks/enable
 	timeout -k 10 400 "$@" >"$work/log" 2>&1 || status=$?
-	echo 0 >$tracing/events/stacks/enable
 	sed -n 's/.* start=\([0-9]*\) length=/\1 /p' $tracing/trace >"$work/device"
 	cat "$work/log"
 	return "$status"

@@ -15,6 +15,7 @@ void show(const char *how, const char *name, const void *found) {
 } // namespace
 
 int main() {
+    show("before its library", "ibv_reg_mr", dlsym(RTLD_DEFAULT, "ibv_reg_mr"));
     void *verbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_GLOBAL),
          *maths = dlopen("libm.so.6", RTLD_NOW);
     for (const char *name :

@@ -2,9 +2,10 @@
 // Two MPI ranks run the named patterns, and count the messages whose bytes are wrong. It knows
 // nothing of pindown. usage: mpi-patterns [sizes] [collective] [one-sided] [remap]
 // [remap-one-sided]
+#include "../support/unseen.hpp"
+
 #include <mpi.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -31,22 +32,6 @@ Words new_buffer(size_t words) {
         MPI_Abort(MPI_COMM_WORLD, 2);
     next += 16 << 20;
     return {static_cast<uint64_t *>(at), words};
-}
-
-// As a runtime with an allocator of its own does. Hooks on the C library's calls cannot see it.
-void replace_pages(Words buffer) {
-    const long prot = PROT_READ | PROT_WRITE, flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
-#ifdef __x86_64__
-    long result = SYS_mmap;
-    asm volatile("mov %4, %%r10; mov $-1, %%r8; xor %%r9, %%r9; syscall"
-                 : "+a"(result)
-                 : "D"(buffer.data()), "S"(buffer.size_bytes()), "d"(prot), "r"(flags)
-                 : "rcx", "r8", "r9", "r10", "r11", "memory");
-#else
-    const long result = syscall(SYS_mmap, buffer.data(), buffer.size_bytes(), prot, flags, -1, 0);
-#endif
-    if (result != reinterpret_cast<long>(buffer.data()))
-        MPI_Abort(MPI_COMM_WORLD, 2);
 }
 
 // No two words of the whole job are equal, so a stale page cannot pass for the right one.
@@ -111,7 +96,7 @@ int one_sided() {
     int wrong = 0;
     for (int round = 0; round <= rounds; round++) {
         if (remap && round > 0)
-            replace_pages(out);
+            pindown::test::replace_unseen(out);
         compose(out);
         MPI_Win_fence(0, win);
         MPI_Put(out.data(), large, MPI_UINT64_T, peer, 0, large, MPI_UINT64_T, win);
@@ -128,7 +113,7 @@ int remap() {
     const Words out = new_buffer(large), in = new_buffer(large);
     int wrong = swap(out, in);
     for (int round = 0; round < rounds; round++) {
-        replace_pages(out);
+        pindown::test::replace_unseen(out);
         wrong += swap(out, in);
     }
     return wrong;

@@ -4,8 +4,11 @@
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-# shellcheck disable=SC2034 # for the suites
-shim=("LD_PRELOAD=$PWD/build/lib/libpindown-preload.so" PINDOWN_STATS=1)
+by_default=("LD_PRELOAD=$PWD/build/lib/libpindown-preload.so" PINDOWN_STATS=1)
+# shellcheck disable=SC2034 # for the suites: this policy caches on every device, and from the first use
+shim=("${by_default[@]}" PINDOWN_REMOTE=exact)
+# shellcheck disable=SC2034
+guard=("LD_PRELOAD=$PWD/build/lib/libpindown-guard.so")
 # shellcheck disable=SC2034
 address=10.77.0.1
 
@@ -18,6 +21,9 @@ counted() {
 	most=$(grep -o 'pindown: pid=.*' "$2" | field "$1" | sort -n | tail -n 1)
 	[ "${most:-0}" -ge "${3:-1}" ] || { echo "too few $1:"; cat "$2"; return 1; }
 }
+
+# recorded JOB COUNTS: what the module has kept of that job's guards.
+recorded() { build/selftests/guard-records "$1" >"$work/records"; cat "$work/records"; grep -qx "records: $2" "$work/records"; }
 
 tcp_listener() { ss -Hltn | grep -q .; }
 cm_listener() { rdma resource show cm_id | grep -q 'state LISTEN'; }

@@ -6,8 +6,9 @@ SOAK_PROGRAMS ?= 2000
 SOAK_SEED ?= 1
 SOAK_KERNEL ?= 6.12
 SOAK_OWNER ?= kernel
+SOAK_DRIVER ?= mlx5
 
-SOAK_GUEST = tools/vm --kernel $(SOAK_KERNEL) --numa --timeout 86400 --
+SOAK_GUEST = tools/vm --kernel $(SOAK_KERNEL) --driver $(SOAK_DRIVER) --numa --timeout 86400 --
 
 .PHONY: soak soak-keys soak-resources
 soak: soak-keys soak-resources

@@ -18,6 +18,9 @@
 namespace pindown::test {
 namespace {
 
+// Most suites are about the cache itself, and only a named policy keeps remote keys on any device.
+[[maybe_unused]] const int exact_unless_named = setenv("PINDOWN_REMOTE", "exact", 0);
+
 void require(bool success, const std::string &what) {
     if (!success)
         throw std::system_error(errno, std::generic_category(), what);

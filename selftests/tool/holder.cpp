@@ -60,6 +60,7 @@ void serve(size_t entries) {
 int main(int argc, char **argv) try {
     if (argc != 3)
         throw std::invalid_argument("usage: holder NAME ENTRIES");
+    setenv("PINDOWN_REMOTE", "exact", 0); // which keeps remote keys on every device
     prctl(PR_SET_NAME, argv[1]);
     serve(std::stoul(argv[2]));
 } catch (const std::exception &error) {
