@@ -62,14 +62,14 @@ demo:
 
 KERNELS = $(if $(shell grep -x ID=debian /etc/os-release),mlx5 + 6.1-keys 6.12-keys today-quick,system)
 check:
-	@tools/setup build guest check
+	@tools/setup build guest check $(shell uname -m)
 	@$(MAKE) -s $(JOBS) all tests $(if $(shell command -v micromamba),conda-tests)
 	@selftests/run host $(KERNELS)
 
 check-stacks:
-	@tools/setup build guest check applications
+	@tools/setup build guest check applications $(shell uname -m)
 	@$(MAKE) -s $(JOBS) conda-tests more-conda-tests all tests
-	@selftests/run today
+	@selftests/run host-stacks + today
 
 check-debug:
 	@tools/setup build guest check

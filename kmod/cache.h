@@ -180,6 +180,7 @@ struct pindown_cache {
 	/* Held for reading by ioctls that need the PD, for writing to detach. */
 	struct rw_semaphore attached_sem;
 	bool attached;
+	bool counted_for_job;		/* under the history's lock */
 	bool device_gone;		/* set before that detaches it */
 	const void *vacater;		/* a VACATE that keeps it empty; only compared */
 	struct pindown_pd pd;
@@ -415,10 +416,16 @@ void pindown_count_closed(const struct pindown_counters *counters);
 void pindown_node_info(struct pindown_ioc_node *cmd);
 void pindown_fdinfo(struct pindown_cache *cache, struct seq_file *out);
 
+/* jobs.c */
+void pindown_job_count(kuid_t uid, const char *label, const struct pindown_job_sums *more);
+int pindown_job_query(struct pindown_ioc_job *cmd);
+void pindown_jobs_exit(void);
+
 /* history.c */
 void pindown_history_add(struct pindown_cache *cache);
 int pindown_history_guard(struct pindown_ioc_guard *cmd);
 int pindown_history_query(struct pindown_ioc_query *cmd);
+u64 pindown_history_stale_keys(void);
 void pindown_history_exit(void);
 
 /* attach.c */

@@ -5,6 +5,7 @@
  * then outlive its job. So their number is bounded, and one user's cannot push out
  * all the others.
  */
+#include <linux/nospec.h>
 #include <linux/user_namespace.h>
 
 #include "cache.h"
@@ -12,6 +13,10 @@
 #define KEPT_FOR (600 * HZ)
 #define MAX_FOR_A_USER 4096
 #define MAX_RECORDS (4 * MAX_FOR_A_USER)
+/* A process's caches end close together, so only this many records are searched for them. */
+#define MAX_NEARBY 512
+/* In one call, so that no user can wrap the node's sum. */
+#define MAX_NEW_STALE_KEYS 65536ULL
 
 struct user_history {
 	struct list_head records;	/* oldest first */
@@ -37,6 +42,7 @@ static DEFINE_XARRAY_ALLOC1(guards);
 static DEFINE_XARRAY(users);
 static LIST_HEAD(records);		/* oldest first */
 static unsigned int nr_records;
+static u64 stale_keys;			/* since the module was loaded */
 
 static void forget_user_if_empty(struct user_history *user)
 {
@@ -163,6 +169,33 @@ static int add(struct record *record, kuid_t uid, struct pid *pid, struct user_n
 	return 0;
 }
 
+/* A process counts once for its job, and so does its peak, however many caches it had. */
+static void count_cache_for_job(const struct record *record)
+{
+	const struct pindown_ioc_query *counts = &record->counts;
+	struct pindown_job_sums more = {
+		.processes = 1,
+		.counters = counts->counters,
+		.misses = counts->misses,
+		.passed_on = counts->passed_on,
+		.passed_on_by_policy = counts->passed_on_by_policy,
+	};
+	const struct record *other = record;
+	int left = MAX_NEARBY;
+	u64 counted = 0;
+
+	list_for_each_entry_continue_reverse(other, &record->user->records, user_link) {
+		if (!left--)
+			break;
+		if (other->by_id != &caches || other->pid != record->pid)
+			continue;
+		more.processes = 0;
+		counted = max(counted, other->counts.misses.peak_pinned_bytes);
+	}
+	more.misses.peak_pinned_bytes -= min(counted, more.misses.peak_pinned_bytes);
+	pindown_job_count(record->user->uid, counts->job, &more);
+}
+
 /**
  * pindown_history_add() - keep the counts of a cache, if there is memory for that
  * @cache: which will serve no more requests
@@ -182,6 +215,9 @@ void pindown_history_add(struct pindown_cache *cache)
 	mutex_lock(&history_lock);
 	if (add(record, cache->identity.uid, cache->identity.pid, cache->identity.user_ns))
 		kfree(record);
+	else if (!cache->counted_for_job)
+		count_cache_for_job(record);
+	cache->counted_for_job = true;
 	mutex_unlock(&history_lock);
 }
 
@@ -203,6 +239,24 @@ static struct record *add_guard(const char *job)
 	return ERR_PTR(err);
 }
 
+/* A process only gets worse, and its count only grows. */
+static void update_guard(struct record *record, const struct pindown_ioc_guard *cmd)
+{
+	struct pindown_ioc_query *counts = &record->counts;
+	struct pindown_job_sums more = {};
+
+	if (counts->guard)
+		more.guards[counts->guard]--;
+	counts->guard = max(counts->guard, cmd->guard);
+	more.guards[array_index_nospec(counts->guard, ARRAY_SIZE(more.guards))]++;
+	if (cmd->stale_keys > counts->stale_keys)
+		more.stale_keys = min(cmd->stale_keys - counts->stale_keys, MAX_NEW_STALE_KEYS);
+	counts->stale_keys += more.stale_keys;
+	stale_keys += more.stale_keys;
+	record->readers = pindown_readers_of_current();
+	pindown_job_count(record->user->uid, counts->job, &more);
+}
+
 /**
  * pindown_history_guard() - PINDOWN_IOC_GUARD
  * @cmd: the argument
@@ -214,7 +268,7 @@ int pindown_history_guard(struct pindown_ioc_guard *cmd)
 	struct record *record;
 
 	if (cmd->reserved || cmd->guard < PINDOWN_GUARD_WATCHED ||
-	    cmd->guard > PINDOWN_UNGUARDED_FAILED || !memchr(cmd->job, 0, sizeof(cmd->job)))
+	    cmd->guard > PINDOWN_UNGUARDED_DISABLED || !memchr(cmd->job, 0, sizeof(cmd->job)))
 		return -EINVAL;
 	if (mutex_lock_killable(&history_lock))
 		return -EINTR;
@@ -222,9 +276,7 @@ int pindown_history_guard(struct pindown_ioc_guard *cmd)
 	if (!record || record->pid != task_tgid(current))
 		record = add_guard(cmd->job);
 	if (!IS_ERR(record)) {
-		record->readers = pindown_readers_of_current();
-		record->counts.guard = max(record->counts.guard, cmd->guard);
-		record->counts.stale_keys = max(record->counts.stale_keys, cmd->stale_keys);
+		update_guard(record, cmd);
 		cmd->id = record->counts.id;
 	}
 	mutex_unlock(&history_lock);
@@ -263,6 +315,14 @@ int pindown_history_query(struct pindown_ioc_query *cmd)
 	}
 	mutex_unlock(&history_lock);
 	return err;
+}
+
+/**
+ * pindown_history_stale_keys() - how many the node's guards have stopped
+ */
+u64 pindown_history_stale_keys(void)
+{
+	return READ_ONCE(stale_keys);
 }
 
 /**

@@ -5,6 +5,7 @@
 #include <linux/nospec.h>
 
 #include "cache.h"
+#include "compat.h"
 #include "watch.h"
 
 /* An open file: a cache, a monitor or neither, once and for all. */
@@ -43,6 +44,7 @@ union argument {
 	struct pindown_ioc_disown disown;
 	struct pindown_ioc_device device;
 	struct pindown_ioc_guard guard;
+	struct pindown_ioc_job job;
 };
 
 /* An ioctl in progress. What it has found and locked is let go when it ends. */
@@ -122,6 +124,8 @@ static int do_attach(struct call *call)
 		call->arg.attach.id = cache->id;
 		call->arg.attach.driver = cache->identity.driver;
 		call->arg.attach.in_rdma_cgroup = !!cache->cgroup.own;
+		call->arg.attach.memory_limit =
+			PFN_PHYS(min(pindown_memcg_limit(), PHYS_PFN(ULONG_MAX)));
 		/* Pairs with cache_of(). */
 		smp_store_release(&descriptor->cache, cache);
 	}
@@ -218,6 +222,8 @@ static int do_list(struct call *call)
 static int do_node(struct call *call)
 {
 	pindown_node_info(&call->arg.node);
+	if (ns_capable_noaudit(&init_user_ns, CAP_SYS_ADMIN))
+		call->arg.node.stale_keys = pindown_history_stale_keys();
 	return 0;
 }
 
@@ -311,6 +317,11 @@ static int do_guard(struct call *call)
 	return pindown_history_guard(&call->arg.guard);
 }
 
+static int do_job(struct call *call)
+{
+	return pindown_job_query(&call->arg.job);
+}
+
 /* @least is the size with which the struct was released, and stays when it grows. */
 #define IOCTL(NAME, name, least, replies)				\
 	[_IOC_NR(PINDOWN_IOC_##NAME)] = {				\
@@ -349,6 +360,7 @@ static const struct operation {
 	IOCTL(DEVICE, device, 72, false),
 	IOCTL(REPLACED, replaced, 40, true),
 	IOCTL(GUARD, guard, 88, true),
+	IOCTL(JOB, job, 472, true),
 };
 
 /* The reply could not be written, so nobody else would let go of what it names. */
@@ -515,6 +527,7 @@ static void __exit pindown_exit(void)
 	pindown_orphans_exit();
 	ib_unregister_client(&pindown_client);
 	pindown_history_exit();
+	pindown_jobs_exit();
 	pindown_watchers_wait();
 	pindown_shrinker_exit();
 	destroy_workqueue(pindown_wq);

@@ -21,6 +21,7 @@ struct pindown_watch {
 	u64 cookie;
 	u32 handle;
 	unsigned int check;		/* PINDOWN_CHECK_* */
+	bool started;			/* until then, only its own WATCH may touch it */
 
 	/* For PINDOWN_WATCH_PINNING. */
 	const struct task_struct *pinner;	/* only compared */
@@ -102,7 +103,14 @@ static const struct pindown_span_ops watch_ops = {
 	.suspicion_changed = watch_suspicion_changed,
 };
 
-/* Show a watch that has its handle reserved, so that storing it allocates nothing. */
+/* The caller holds the watcher's lock. */
+static struct pindown_watch *find_watch(struct pindown_monitor *monitor, u32 handle)
+{
+	struct pindown_watch *watch = xa_load(&monitor->watches, handle);
+
+	return watch && watch->started ? watch : NULL;
+}
+
 static int start_watch(struct pindown_watch *watch)
 {
 	struct pindown_monitor *monitor = watch->monitor;
@@ -112,7 +120,7 @@ static int start_watch(struct pindown_watch *watch)
 	spin_lock(&watcher->lock);
 	if (watcher->nr_watches < pindown_admin_limit(PINDOWN_PROCESS, PINDOWN_ENTRIES)) {
 		watcher->nr_watches++;
-		xa_store(&monitor->watches, watch->handle, watch, GFP_NOWAIT);
+		watch->started = true;
 		if (pindown_span_watch(watcher, &watch->span))
 			watch_suspicion_changed(&watch->span);
 		else
@@ -172,7 +180,7 @@ int pindown_watch_add(struct pindown_monitor *monitor, struct pindown_ioc_watch 
 		watch->check |= PINDOWN_CHECK_ANY_RIGHTS | PINDOWN_CHECK_ANY_PKEY;
 	watch->pinner = cmd->flags & PINDOWN_WATCH_PINNING ? current : NULL;
 
-	err = xa_alloc(&monitor->watches, &watch->handle, NULL,
+	err = xa_alloc(&monitor->watches, &watch->handle, watch,
 		       XA_LIMIT(1, PINDOWN_MAX_WATCHES - 1), GFP_KERNEL_ACCOUNT);
 	if (err)
 		goto free;
@@ -181,7 +189,9 @@ int pindown_watch_add(struct pindown_monitor *monitor, struct pindown_ioc_watch 
 	err = check_and_start(watch);
 	if (!err)
 		return 0;
+	spin_lock(&monitor->watcher->lock);
 	xa_erase(&monitor->watches, watch->handle);
+	spin_unlock(&monitor->watcher->lock);
 free:
 	kfree(watch);
 	return err == -EBUSY ? -ENOSPC : err;
@@ -200,7 +210,7 @@ int pindown_watch_remove(struct pindown_monitor *monitor, u32 handle)
 	struct pindown_watch *watch;
 
 	spin_lock(&watcher->lock);
-	watch = xa_load(&monitor->watches, handle);
+	watch = find_watch(monitor, handle);
 	if (watch) {
 		pindown_span_unwatch(watcher, &watch->span);
 		set_state(watch, PINDOWN_WATCH_CHANGED);
@@ -244,14 +254,14 @@ int pindown_watch_recheck(struct pindown_monitor *monitor, const struct pindown_
 	if (mmap_read_lock_killable(current->mm))
 		return -EINTR;
 	spin_lock(&watcher->lock);
-	checked = subject_of(xa_load(&monitor->watches, cmd->handle));
+	checked = subject_of(find_watch(monitor, cmd->handle));
 	spin_unlock(&watcher->lock);
 
 	err = pindown_check_mappings(checked.start, checked.end,
 				     checked.check | PINDOWN_CHECK_FINAL);
 
 	spin_lock(&watcher->lock);
-	watch = xa_load(&monitor->watches, cmd->handle);
+	watch = find_watch(monitor, cmd->handle);
 	now = subject_of(watch);
 	if (watch && cmd->flags & PINDOWN_RECHECK_PINNED)
 		watch->changed_by_pinner = false;
@@ -281,7 +291,7 @@ int pindown_watch_replaced(struct pindown_monitor *monitor, struct pindown_ioc_r
 	unsigned long page, end;
 
 	spin_lock(&monitor->watcher->lock);
-	watch = xa_load(&monitor->watches, cmd->handle);
+	watch = find_watch(monitor, cmd->handle);
 	if (watch && watch->was_pinned)
 		subject = subject_of(watch);
 	cmd->caller = watch ? watch->changed_at : 0;

@@ -7,6 +7,18 @@
 #define COLLECTOR_WAIT HZ
 #define IOCTL_WAIT (HZ / 10)
 
+static int check_pinned(unsigned long start, unsigned long end)
+{
+	for (start &= PAGE_MASK; start < end; start += PAGE_SIZE) {
+		if (fatal_signal_pending(current))
+			return -EINTR;
+		if (!pindown_has_pinned_page(start))
+			return -ESTALE;
+		cond_resched();
+	}
+	return 0;
+}
+
 /**
  * pindown_check() - PINDOWN_IOC_CHECK
  * @cmd: the argument
@@ -20,9 +32,12 @@ int pindown_check(const struct pindown_ioc_check *cmd)
 	u64 end;
 	int err;
 
-	if (!cmd->length || check_add_overflow(cmd->start, cmd->length, &end) ||
-	    PAGE_ALIGN(end) < end)
+	if (cmd->reserved || (cmd->flags & ~PINDOWN_ASK_PINNED) || !cmd->length ||
+	    check_add_overflow(cmd->start, cmd->length, &end) || PAGE_ALIGN(end) < end)
 		return -EINVAL;
+	if (cmd->flags & PINDOWN_ASK_PINNED)
+		return access_ok(u64_to_user_ptr(cmd->start), cmd->length) ?
+		       check_pinned(cmd->start, end) : -ESTALE;
 	if (PAGE_ALIGN(end) - (cmd->start & PAGE_MASK) > pindown_memlock_limit())
 		return -ENOMEM;
 	if (mmap_read_lock_killable(current->mm))

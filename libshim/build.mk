@@ -35,4 +35,18 @@ $(GUARD): $(GUARD_OBJECTS) $(LOADER_OBJECTS) libshim/guard/exports.map
 $(PRELOAD): $(PRELOAD_OBJECTS) $(LOADER_OBJECTS) libshim/preload/exports.map $(LIBRARY) $(GUARD)
 	$(SHARED) -L$(BUILD)/lib -lpindown -lpindown-guard -Wl,-rpath,'$$ORIGIN'
 
-all: $(LIBRARY) $(GUARD) $(PRELOAD)
+# What `pindown enable` names is pindown/$LIB/libpindown-guard.so. For each value that a loader
+# gives to $LIB there is the guard or, for 32-bit programs, an empty library.
+ifneq ($(filter x86_64-%,$(shell $(CXX) -dumpmachine)),)
+BY_WORD_SIZE := $(BUILD)/lib/pindown
+$(BY_WORD_SIZE):
+	rm -rf $@.new && mkdir -p $@.new/lib32 $@.new/lib64 $@.new/lib/i386-linux-gnu $@.new/lib/x86_64-linux-gnu
+	$(CXX) -m32 -shared -nostdlib -s -Wl,--build-id,-z,noexecstack -o $@.new/lib/$(notdir $(GUARD)) -x c /dev/null
+	ln -s ../lib/$(notdir $(GUARD)) $@.new/lib32
+	ln -s ../$(notdir $(GUARD)) $@.new/lib/i386-linux-gnu
+	ln -s ../../$(notdir $(GUARD)) $@.new/lib64
+	ln -s ../../../$(notdir $(GUARD)) $@.new/lib/x86_64-linux-gnu
+	mv $@.new $@
+endif
+
+all: $(LIBRARY) $(GUARD) $(PRELOAD) $(BY_WORD_SIZE)

@@ -4,6 +4,7 @@ BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
+EXAMPLES = $(DATADIR)/doc/pindown/examples
 UDEVDIR ?= $(PREFIX)/lib/udev/rules.d
 # Where the installed tool finds the library. Empty if the loader looks there anyway.
 RUNPATH ?= $$ORIGIN/$(call relative,$(BINDIR),$(LIBDIR))
@@ -16,10 +17,11 @@ relative = $(shell realpath -ms --relative-to="$(1)" "$(2)")
 put = install -D -m $(or $(3),644) -t "$(DESTDIR)$(2)" $(1)
 fill_in = install -D -m 644 packaging/$(1).in "$(DESTDIR)$(2)/$(1)" && \
 	sed -i 's|@VERSION@|$(VERSION)|; s|@SONAME@|$(SONAME)|; s|@LIBDIR@|$(LIBDIR)|; \
+		s|@GUARD@|$(LIBDIR)/$(if $(BY_WORD_SIZE),pindown/$$LIB/)$(notdir $(GUARD))|; \
 		s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@LIB_TO_INCLUDE@|$(call relative,$(LIBDIR),$(INCLUDEDIR))|' \
 		"$(DESTDIR)$(2)/$(1)"
 
-installables: $(LIBRARY) $(GUARD) $(PRELOAD) $(call objects,$(TOOL_SOURCES))
+installables: $(LIBRARY) $(GUARD) $(PRELOAD) $(BY_WORD_SIZE) $(call objects,$(TOOL_SOURCES))
 
 # The tool is linked again, since its run path depends on where it goes.
 install: installables
@@ -28,7 +30,13 @@ install: installables
 	$(CXX) $(CXXFLAGS) $(LDFLAGS) -o "$(DESTDIR)$(BINDIR)/pindown" $(call objects,$(TOOL_SOURCES)) \
 		-L$(BUILD)/lib -lpindown $(TOOL_LIBRARIES) $(if $(RUNPATH),-Wl$(comma)-rpath$(comma)'$(RUNPATH)')
 	chmod 755 "$(DESTDIR)$(BINDIR)/pindown"
-	$(call put,$(BUILD)/lib/$(SONAME) $(GUARD) $(PRELOAD),$(LIBDIR),755)
+	@# On a node that is enabled, no program may find half a library.
+	for file in $(SONAME) $(notdir $(GUARD) $(PRELOAD)); do \
+		install -D -m 755 $(BUILD)/lib/$$file "$(DESTDIR)$(LIBDIR)/.$$file" && \
+		mv -f "$(DESTDIR)$(LIBDIR)/.$$file" "$(DESTDIR)$(LIBDIR)/$$file" || exit; \
+	done
+	$(if $(BY_WORD_SIZE),[ -e "$(DESTDIR)$(LIBDIR)/pindown" ] || cp -R $(BY_WORD_SIZE) "$(DESTDIR)$(LIBDIR)")
+	$(if $(BY_WORD_SIZE),chmod -R go=rX "$(DESTDIR)$(LIBDIR)/pindown")
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libpindown.so"
 	$(call put,libshim/include/*,$(INCLUDEDIR))
 	$(call put,uapi/linux/pindown.h,$(INCLUDEDIR)/linux)
@@ -38,7 +46,11 @@ install: installables
 	$(call put,packaging/90-pindown.rules,$(UDEVDIR))
 	install -D -m 644 packaging/modules-load.conf "$(DESTDIR)$(PREFIX)/lib/modules-load.d/pindown.conf"
 	install -D -m 644 tools/pindown/completion.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/pindown"
-	$(call put,packaging/slurm-epilog,$(DATADIR)/doc/pindown/examples,755)
+	$(call put,packaging/slurm-epilog,$(EXAMPLES),755)
+	$(call put,packaging/prometheus-alerts.yml,$(EXAMPLES))
+	$(call fill_in,modulefile,$(EXAMPLES))
+	$(call fill_in,slurm-task-prolog,$(EXAMPLES))
+	chmod 755 "$(DESTDIR)$(EXAMPLES)/slurm-task-prolog"
 	$(call put,$(wildcard *.md docs/*.md),$(DATADIR)/doc/pindown)
 	sed -i 's|](docs/|](|g; s|](\.\./C|](C|g' "$(DESTDIR)$(DATADIR)/doc/pindown"/*.md
 	$(call put,docs/plots/*,$(DATADIR)/doc/pindown/plots)

@@ -51,6 +51,9 @@ The source of pindown.ko, which DKMS builds for each installed kernel.
 %install
 %make_install PREFIX=%{_prefix} LIBDIR=%{_libdir} RUNPATH=
 
+%preun
+[ "$1" != 0 ] || ! grep -qs '%{_libdir}/.*libpindown-guard' /etc/ld.so.preload || %{_bindir}/pindown disable
+
 %post -n libpindown -p /sbin/ldconfig
 %postun -n libpindown -p /sbin/ldconfig
 
@@ -71,6 +74,9 @@ dkms remove -m pindown -v %{version} --all --rpm_safe_upgrade || :
 %{_libdir}/libpindown.so.*
 %{_libdir}/libpindown-guard.so
 %{_libdir}/libpindown-preload.so
+%ifarch x86_64
+%{_libdir}/pindown
+%endif
 
 %files -n libpindown-devel
 %{_includedir}/pindown*

@@ -12,6 +12,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
@@ -85,6 +86,18 @@ Meet way_to_meet(const Library &library) {
     return library.imports("mprotect") ? check_for_static_stack : nullptr;
 }
 
+// A job that has opted out is left alone, but the verdict must not take it for one without a stack.
+void meet_unless_disabled(const Library &library) {
+    const Meet meet = way_to_meet(library);
+    if (!is_switched_on("PINDOWN_DISABLE"))
+        meet(library);
+    else if (meet == guard_ucx || meet == guard_libfabric || meet == guard_open_mpi ||
+             (meet == check_for_static_stack && std::ranges::any_of(known_stacks, [&](auto &stack) {
+                  return library.has_text(stack.text);
+              })))
+        guarded(PINDOWN_UNGUARDED_DISABLED);
+}
+
 // The new libraries are the last in the list. A caller that is not among them is of an earlier
 // batch, and another thread may be loading this one just now.
 void meet_arrivals(const void *caller) {
@@ -117,9 +130,9 @@ void meet_arrivals(const void *caller) {
         };
         size_t index = for_shim && pindown_shim_adopt == nullptr ? census.libraries : first;
         while (const Library library = next_from(index, is_due)) {
-            if (index > census.libraries || is_switched_on("PINDOWN_DISABLE"))
+            if (index > census.libraries)
                 break;
-            way_to_meet(library)(library);
+            meet_unless_disabled(library);
         }
     }
     errno = error;

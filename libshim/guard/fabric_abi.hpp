@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// The little of libfabric's ABI that the guard needs, so that it builds without libfabric's
-// headers. selftests/stacks/fabric_client.cpp holds it against them. A table of operations starts
-// with its size, and grows at its end.
+// The little of libfabric's ABI that the guard and doctor need, so that they build without
+// libfabric's headers. selftests/stacks/fabric_client.cpp holds it against them. A table of
+// operations starts with its size, and grows at its end.
 #pragma once
 
 #include <cstddef>
@@ -61,6 +61,11 @@ struct FabricAttr {
     Fabric *fabric;
     char *name;
     char *prov_name;
+};
+
+struct Info {
+    void *before[13];
+    FabricAttr *fabric_attr;
 };
 
 struct Monitor;

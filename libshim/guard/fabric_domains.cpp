@@ -3,6 +3,7 @@
 // guard holds an entry of no bytes in each domain of the verbs provider, and hits on that. The
 // provider allows such an entry, and its cache takes locks whatever threading the program asked
 // for.
+#include "../lib/out_of_line.hpp"
 #include "fabric_monitor.hpp"
 
 #include <unistd.h>
@@ -38,6 +39,7 @@ struct OpenDomain {
     Wrapped<fabric::MrOps> mr_ops;
     fabric::Domain *domain;
     fabric::Fid *empty_entry;
+    bool has_inserted;
     OpenDomain *next;
     pid_t opener; // a child must leave its parent's MRs alone
 };
@@ -65,13 +67,23 @@ void close_mr(fabric::Fid *mr) {
         mr->ops->close(mr);
 }
 
+// The empty entry comes after the program's first. At the root of the tree, every hit would pass
+// it.
+[[OUT_OF_LINE]] int end_insertion(fabric::Fid *domain, int status) {
+    auto &open = *reinterpret_cast<OpenDomain *>(domain->ops);
+    const bool subscribed = insertion::state == insertion::subscribed;
+    insertion::end();
+    if (subscribed && open.opener == this_process() &&
+        !__atomic_exchange_n(&open.has_inserted, true, __ATOMIC_RELAXED))
+        __atomic_store_n(&open.empty_entry, register_nothing(*open.domain), __ATOMIC_RELEASE);
+    return status;
+}
+
 template <auto call, typename... Arguments>
 int register_and_end_insertion(fabric::Fid *domain, Arguments... arguments) {
     const fabric::MrOps *ops = reinterpret_cast<fabric::Domain *>(domain)->mr;
     const int status = (Wrapped<fabric::MrOps>::real_of(ops).*call)(domain, arguments...);
-    if (insertion::is_under_way) [[unlikely]]
-        insertion::end();
-    return status;
+    return insertion::state == insertion::none ? status : end_insertion(domain, status);
 }
 
 // One that fails to close has lost its cache all the same.
@@ -92,21 +104,20 @@ int close_domain(fabric::Fid *fid) {
 }
 
 // False if its insertions will not be seen.
-bool remember(fabric::Domain &domain, const FabricMonitor &monitor) {
+bool remember(fabric::Domain &domain) {
     auto *open = static_cast<OpenDomain *>(calloc(1, sizeof(OpenDomain)));
     if (open == nullptr || !open->fid_ops.wrap(domain.fid.ops)) {
         free(open);
         return false;
     }
     open->fid_ops.copy.close = close_domain;
-    const bool wrapped = monitor.must_see_insertions() && open->mr_ops.wrap(domain.mr);
+    const bool wrapped = open->mr_ops.wrap(domain.mr);
     using fabric::MrOps;
     open->mr_ops.copy.reg = register_and_end_insertion<&MrOps::reg>;
     open->mr_ops.copy.regv = register_and_end_insertion<&MrOps::regv>;
     open->mr_ops.copy.regattr = register_and_end_insertion<&MrOps::regattr>;
     open->domain = &domain;
     open->opener = getpid();
-    open->empty_entry = register_nothing(domain);
     const std::lock_guard lock(domains_mutex);
     open->next = std::exchange(domains, open);
     return wrapped;
@@ -115,7 +126,7 @@ bool remember(fabric::Domain &domain, const FabricMonitor &monitor) {
 int open_domain(fabric::Fabric *fabric, void *info, fabric::Domain **domain, void *context) {
     auto &provider = *reinterpret_cast<Provider *>(fabric->ops);
     const int status = provider.ops.real->domain(fabric, info, domain, context);
-    if (status == 0 && provider.monitor->is_started() && !remember(**domain, *provider.monitor))
+    if (status == 0 && provider.monitor->is_started() && !remember(**domain))
         provider.monitor->lose_sight_of_insertions();
     return status;
 }
@@ -143,7 +154,8 @@ void track_domains(fabric::Fabric &verbs_fabric, FabricMonitor &monitor) {
 void free_dead_entries() {
     const std::lock_guard lock(domains_mutex);
     for (const OpenDomain *open = domains; open != nullptr; open = open->next)
-        if (open->empty_entry != nullptr && open->opener == getpid())
+        if (__atomic_load_n(&open->empty_entry, __ATOMIC_ACQUIRE) != nullptr &&
+            open->opener == getpid())
             close_mr(register_nothing(*open->domain));
 }
 

@@ -30,12 +30,12 @@ pthread_rwlock_t inserting = PTHREAD_RWLOCK_INITIALIZER;
 } // namespace
 
 void insertion::begin() {
-    if (!std::exchange(is_under_way, true))
+    if (std::exchange(state, under_way) != under_way)
         pthread_rwlock_rdlock(&inserting);
 }
 
-void insertion::end() {
-    if (std::exchange(is_under_way, false))
+void insertion::end(State next) {
+    if (std::exchange(state, next) == under_way)
         pthread_rwlock_unlock(&inserting);
 }
 
@@ -55,7 +55,7 @@ FabricMonitor::FabricMonitor(bool refuses, bool has_insertion_race)
     if (!prepared.test_and_set())
         pthread_atfork(nullptr, nullptr, [] {
             pthread_rwlock_init(&inserting, nullptr);
-            insertion::is_under_way = false;
+            insertion::state = insertion::none;
         });
     hit_.monitor.fid.fclass = fabric::class_mem_monitor;
     hit_.monitor.export_ops = &ops;
@@ -236,7 +236,7 @@ bool FabricMonitor::must_deregister(const void *mr) {
 int FabricMonitor::subscribe(const void *addr, size_t length) {
     if (is_nowhere(addr, length))
         return 0;
-    insertion::end();
+    insertion::end(insertion::subscribed);
     mutex.lock();
     mend_if_torn();
     WatchedRange *range = length == 0 || !started_ || refuses_

@@ -21,9 +21,10 @@ inline bool is_nowhere(const void *addr, size_t length) {
 // subscribing, and notify() adds to that list. So nobody notifies while another thread is
 // inserting. An insertion ends when libfabric subscribes, or else when fi_mr_reg() returns.
 namespace insertion {
+enum State : uint8_t { none, under_way, subscribed };
+[[gnu::tls_model("initial-exec")]] inline thread_local constinit State state = none;
 void begin();
-[[gnu::tls_model("initial-exec")]] inline thread_local constinit bool is_under_way = false;
-void end();
+void end(State next = none);
 } // namespace insertion
 
 // All that a hit reads lies at a fixed offset from what libfabric passes. Its public calls take the
@@ -35,7 +36,6 @@ public:
 
     fabric::Monitor &imported() { return hit_.monitor; }
     [[nodiscard]] bool is_started() const { return started_; }
-    [[nodiscard]] bool must_see_insertions() const { return has_insertion_race_; }
 
     // A provider that does not insert within its domain's calls has been opened.
     void lose_sight_of_insertions() { sees_insertions_ = false; }

@@ -38,13 +38,13 @@ struct Libfabric {
     int (*dereg_mr)(void *mr);
 
     // These are set by its first fabric.
-    bool has_decided, is_kept_loaded;
+    pthread_once_t decided;
+    bool is_kept_loaded;
     FabricMonitor *monitor; // null if it keeps its own
     int module_error;
 };
 
 constinit loader::Copies<Libfabric, 4> copies;
-constinit PlainMutex deciding; // no thread may open a domain before the import is done
 
 bool is_set_to(const char *variable, const char *value) {
     return setting(variable) != nullptr && strcmp(setting(variable), value) == 0;
@@ -146,7 +146,6 @@ void decide(Libfabric &libfabric) {
         libfabric.module_error = check_module();
         if (libfabric.module_error != 0 || may_use_opx())
             return;
-        hooks::prepare();
         // Deregistration comes first, so that no MR is recorded whose end would be missed. If these
         // fail, a buffer is only cached from its second registration on.
         std::ignore =
@@ -157,14 +156,14 @@ void decide(Libfabric &libfabric) {
     libfabric.monitor = import_monitor(libfabric);
 }
 
-// Gives whether the monitor is the guard's.
+// Gives whether the monitor is the guard's. No thread may open a domain before the import is done,
+// and a fork may come meanwhile.
 bool meet(Libfabric &libfabric) {
-    if (!__atomic_load_n(&libfabric.has_decided, __ATOMIC_ACQUIRE)) {
-        const std::lock_guard lock(deciding);
-        if (!libfabric.has_decided)
-            decide(libfabric);
-        __atomic_store_n(&libfabric.has_decided, true, __ATOMIC_RELEASE);
-    }
+    [[gnu::tls_model("initial-exec")]] static thread_local constinit Libfabric *met = nullptr;
+    met = &libfabric;
+    pthread_once(&libfabric.decided, [] { decide(*met); });
+    if (libfabric.monitor != nullptr && !libfabric.cache_is_off)
+        hooks::prepare();
     return libfabric.monitor != nullptr;
 }
 

@@ -8,9 +8,8 @@
 #include "verdict.hpp"
 
 #include <atomic>
-#include <cstdlib>
 #include <cstring>
-#include <new>
+#include <utility>
 
 namespace pindown::guard {
 namespace {
@@ -61,9 +60,9 @@ struct Grdma {
 
 constinit loader::Copies<Grdma, 4> copies;
 
-// Used again but never freed, so that a hit can search them with no lock. Open MPI's calls may be
-// made only on its own threads, so pins go at its next registration, as they do after its hooks.
-class MpiCache final : public RegionCache {
+// Open MPI's calls may be made only on its own threads, so pins go at its next registration, as
+// they do after its hooks.
+class MpiCache : public RegionCache {
 public:
     MpiCache() : RegionCache(name) {}
 
@@ -72,8 +71,6 @@ public:
     }
 
     std::atomic<Module *> module = nullptr;
-    MpiCache *older = nullptr;
-    bool is_spare = false;
     Module real{};
     Resources resources{};
 
@@ -87,33 +84,10 @@ private:
     bool is_device_memory(Watch &watch) override { return watch.finds_no_host_memory(); }
 };
 
-std::atomic<MpiCache *> caches;
+constinit CacheList<MpiCache> caches;
 
 MpiCache &cache_of(const Module *module) {
-    MpiCache *cache = caches;
-    while (cache->module != module)
-        cache = cache->older;
-    return *cache;
-}
-
-MpiCache *new_cache() {
-    const std::lock_guard lock(mutex);
-    MpiCache *cache = caches;
-    while (cache != nullptr && !cache->is_spare)
-        cache = cache->older;
-    if (void *memory = cache == nullptr ? malloc(sizeof(MpiCache)) : nullptr) {
-        cache = new (memory) MpiCache;
-        cache->older = caches;
-        caches = cache;
-    }
-    if (cache != nullptr)
-        cache->is_spare = false;
-    return cache;
-}
-
-void delete_cache(MpiCache &cache) {
-    const std::lock_guard lock(mutex);
-    cache.is_spare = true;
+    return *caches.find([module](const MpiCache &cache) { return cache.module == module; });
 }
 
 int register_memory(void *context, void *base, size_t size, void *region) {
@@ -168,7 +142,7 @@ void finalize(Module *module) {
     cache.close();
     cache.module = nullptr;
     cache.real.finalize(module);
-    delete_cache(cache);
+    caches.give_back(cache);
 }
 
 std::atomic<decltype(Module::get)> uncached_get;
@@ -190,7 +164,7 @@ Module *init_without_caching(const Grdma &grdma, Resources *resources) {
 Module *init(Grdma &grdma, Resources *theirs) {
     if (caches_must_be_off())
         return init_without_caching(grdma, theirs);
-    MpiCache *cache = new_cache();
+    MpiCache *cache = caches.take();
     if (cache == nullptr)
         return nullptr;
     cache->resources = *theirs;
@@ -200,7 +174,7 @@ Module *init(Grdma &grdma, Resources *theirs) {
     Module *module = grdma.init(error == 0 ? &ours : theirs);
     if (module == nullptr || error != 0) {
         cache->close();
-        delete_cache(*cache);
+        caches.give_back(*cache);
         if (module != nullptr)
             unguarded_without_module(name, error);
         return module;

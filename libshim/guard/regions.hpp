@@ -9,6 +9,10 @@
 
 #include "watch.hpp"
 
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
 namespace pindown::guard {
 
 class RegionCache : public Cache {
@@ -85,6 +89,46 @@ private:
         nullptr;
     size_t tail_at_ = 0;
     const char *stack_;
+};
+
+// The caches of one kind. They are used again but never freed, so that a hit can search them with
+// no lock.
+template <typename Kind>
+class CacheList {
+public:
+    [[gnu::always_inline]] Kind *find(auto matches) const {
+        Item *item = newest_.load(std::memory_order_acquire);
+        while (item != nullptr && !matches(*item))
+            item = item->older;
+        return item;
+    }
+
+    // Null if there is no memory.
+    Kind *take() {
+        const std::lock_guard lock(mutex);
+        auto *item = static_cast<Item *>(find([](const Item &each) { return each.is_spare; }));
+        if (void *memory = item == nullptr ? malloc(sizeof(Item)) : nullptr) {
+            item = new (memory) Item;
+            item->older = newest_;
+            newest_ = item;
+        }
+        if (item != nullptr)
+            item->is_spare = false;
+        return item;
+    }
+
+    void give_back(Kind &cache) {
+        const std::lock_guard lock(mutex);
+        static_cast<Item &>(cache).is_spare = true;
+    }
+
+private:
+    struct Item final : Kind {
+        Item *older = nullptr;
+        bool is_spare = false;
+    };
+
+    std::atomic<Item *> newest_ = nullptr;
 };
 
 } // namespace pindown::guard

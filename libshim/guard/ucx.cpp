@@ -10,9 +10,7 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <new>
 
 namespace pindown::guard {
 namespace {
@@ -77,16 +75,14 @@ struct Ucx {
 constinit loader::Copies<Ucx, 4> copies;
 bool any_cache_is_off;
 
-// Used again but never freed, so that a hit can search them with no lock.
-class UcxCache final : public RegionCache {
+class UcxCache : public RegionCache {
 public:
     UcxCache() : RegionCache("UCX") {}
 
     void sweep() override { unpin_changed(SIZE_MAX, false); }
 
     std::atomic<void *> rcache = nullptr;
-    UcxCache *older = nullptr;
-    const Ucx *ucx = nullptr; // null while it is spare
+    const Ucx *ucx = nullptr;
     Operations real{}, ours{};
     void *context = nullptr;
 
@@ -113,47 +109,27 @@ private:
     }
 };
 
-std::atomic<UcxCache *> caches;
+constinit CacheList<UcxCache> caches;
 
 // The address is that of an rcache, or of the page table that lies just after its parameters.
 [[gnu::always_inline]] inline UcxCache *cache_at(const void *address) {
     constexpr uintptr_t table_within = 192;
-    UcxCache *cache = caches.load(std::memory_order_acquire);
-    while (cache != nullptr &&
-           reinterpret_cast<uintptr_t>(address) -
-                   reinterpret_cast<uintptr_t>(cache->rcache.load(std::memory_order_relaxed)) >=
-               table_within)
-        cache = cache->older;
-    return cache;
+    return caches.find([address](const UcxCache &cache) {
+        return reinterpret_cast<uintptr_t>(address) -
+                   reinterpret_cast<uintptr_t>(cache.rcache.load(std::memory_order_relaxed)) <
+               table_within;
+    });
 }
 
 // The same for one that may be in the midst of its destruction. Its parameters point at ours.
 UcxCache &owner_of(void *rcache) {
-    for (UcxCache *cache = caches;; cache = cache->older)
-        for (const Layout layout : {from_1_17, before_1_17})
-            if (reinterpret_cast<Parameters *>(static_cast<char *>(rcache) + layout.parameters_at)
-                    ->operations == &cache->ours)
-                return *cache;
-}
-
-UcxCache *new_cache(const Ucx &ucx) {
-    const std::lock_guard lock(mutex);
-    UcxCache *cache = caches;
-    while (cache != nullptr && cache->ucx != nullptr)
-        cache = cache->older;
-    if (void *memory = cache == nullptr ? malloc(sizeof(UcxCache)) : nullptr) {
-        cache = new (memory) UcxCache;
-        cache->older = caches;
-        caches = cache;
-    }
-    if (cache != nullptr)
-        cache->ucx = &ucx;
-    return cache;
-}
-
-void delete_cache(UcxCache &cache) {
-    const std::lock_guard lock(mutex);
-    cache.ucx = nullptr;
+    auto operations = [rcache](Layout layout) {
+        return reinterpret_cast<Parameters *>(static_cast<char *>(rcache) + layout.parameters_at)
+            ->operations;
+    };
+    return *caches.find([&](const UcxCache &cache) {
+        return operations(from_1_17) == &cache.ours || operations(before_1_17) == &cache.ours;
+    });
 }
 
 Status register_region(void *context, void *rcache, void *argument, Region *region,
@@ -202,9 +178,10 @@ Status create(Ucx &ucx, const void *theirs, const char *name, void *stats, void 
         explain("UCX%s cannot be guarded, so it gets no cache", ucx.version.data());
         return unsupported;
     }
-    UcxCache *cache = new_cache(ucx);
+    UcxCache *cache = caches.take();
     if (cache == nullptr)
         return no_memory;
+    cache->ucx = &ucx;
     cache->context = parameters.context;
     cache->ours = cache->real = *parameters.operations;
     cache->ours.mem_reg = register_region;
@@ -222,7 +199,7 @@ Status create(Ucx &ucx, const void *theirs, const char *name, void *stats, void 
         return ok;
     }
     cache->close();
-    delete_cache(*cache);
+    caches.give_back(*cache);
     if (status == ok)
         unguarded_without_module("UCX", error);
     return status;
@@ -236,7 +213,7 @@ void destroy(Ucx &ucx, void *rcache) {
     cache->close();
     cache->rcache = nullptr;
     ucx.destroy(rcache);
-    delete_cache(*cache);
+    caches.give_back(*cache);
 }
 
 // UCP's own hit is inlined, and calls nothing else. After a miss here it comes to get().

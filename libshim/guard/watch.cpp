@@ -147,7 +147,7 @@ bool Watch::is_good() const {
 
 bool Watch::finds_no_host_memory() const {
     const std::lock_guard lock(mutex);
-    pindown_ioc_check command{0, 0, range_.start, range_.end - range_.start};
+    pindown_ioc_check command{0, 0, range_.start, range_.end - range_.start, 0, 0};
     return error_ == EFAULT && call(monitor.fd, PINDOWN_IOC_CHECK, command) == EFAULT;
 }
 

@@ -119,6 +119,7 @@ struct pindown_cache {
     int uverbs_fd = -1;
     uint32_t driver = 0; // enum rdma_driver_id
     uint32_t id = 0;
+    uint64_t memory_limit = 0; // of the cgroup, when it was opened
     bool library_mode = false;
     std::atomic<bool> has_library_mrs{false}; // in that mode, or for windows
     std::atomic<bool> fenced{false};

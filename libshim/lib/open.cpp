@@ -73,6 +73,7 @@ int attach_pd(pindown_cache &cache, int fd, uint32_t flags) {
     }
     cache.id = command.id;
     cache.driver = command.driver;
+    cache.memory_limit = command.memory_limit;
     // A window on mlx5 counts against rdma.max beside its entry, and no thread frees an idle one.
     const bool is_mlx5 = command.driver == RDMA_DRIVER_MLX5;
     const size_t most_windows = !is_mlx5 ? SIZE_MAX : command.in_rdma_cgroup != 0 ? 24 : 4096;
@@ -160,6 +161,8 @@ pindown_cache *pindown_private_open(ibv_pd *pd, const pindown_options *given,
         errno = error;
     return cache;
 }
+
+uint64_t pindown_private_memory_limit(const pindown_cache *cache) { return cache->memory_limit; }
 
 pindown_cache *pindown_open(ibv_pd *pd, const pindown_options *given) {
     review_variables_once();

@@ -13,6 +13,8 @@ extern "C" {
 pindown_cache *pindown_private_open(ibv_pd *pd, const pindown_options *options,
                                     const pindown::verbs::Calls *calls);
 
+uint64_t pindown_private_memory_limit(const pindown_cache *cache);
+
 // An own key is one number for local and remote use, which belongs to one lease and ends with it,
 // as an MR's does. This moves data with one, and must give 0 before any is acquired. EOPNOTSUPP:
 // the device has none. EAGAIN: it has none just now.
@@ -21,6 +23,11 @@ int pindown_private_prove_own_keys(pindown_cache *cache);
 // ENOENT: the pages are not pinned, and may_pin is false. EOPNOTSUPP: register it with verbs.
 int pindown_private_acquire_own(pindown_cache *cache, const void *addr, size_t length,
                                 unsigned access, bool may_pin, pindown_lease *lease);
+
+// Whether a part of a lease's range is mapped to other pages now than its keys reach. It misses
+// new pages that another MR has pinned.
+bool pindown_private_was_replaced(pindown_cache *cache, pindown_lease lease, const void *addr,
+                                  size_t length);
 
 // pindown_make_room() for a thread that may hold a provider's lock. It destroys nothing itself.
 int pindown_private_yield(int error);

@@ -3,7 +3,7 @@
 // uncached registrations, and of leases that are not held.
 #include "cache.hpp"
 #include "error.hpp"
-#include "verbs.hpp"
+#include "private.hpp"
 
 #include <cstring>
 #include <utility>
@@ -145,4 +145,17 @@ int pindown_release_inherited(pindown_cache *cache, pindown_lease *lease) {
 
 int pindown_release(pindown_cache *cache, pindown_lease *lease) {
     return pindown_front_release(cache, lease) != 0 ? 0 : release_slowly(cache, lease);
+}
+
+// An entry also dies of a change beside the part, so the pages decide.
+bool pindown_private_was_replaced(pindown_cache *cache, pindown_lease lease, const void *addr,
+                                  size_t length) {
+    if (cache == nullptr || !cache->attached())
+        return false;
+    const Window *window = window_of(lease);
+    const uint32_t slot = slot_of(window != nullptr ? window->binding.entry : lease);
+    pindown_ioc_check check{sizeof check,       0, reinterpret_cast<uintptr_t>(addr), length,
+                            PINDOWN_ASK_PINNED, 0};
+    return slot < PINDOWN_MAX_SLOTS && (cache->table().word(slot) & PINDOWN_WORD_DEAD) != 0 &&
+           node_ioctl(PINDOWN_IOC_CHECK, &check) == ESTALE;
 }

@@ -113,7 +113,7 @@ bool over_memlock(int error, size_t length) {
         (length <= memlock.rlim_cur && pinned_bytes() + length + ends <= memlock.rlim_cur))
         return false;
     // CAP_IPC_LOCK lifts the limit. The kernel then gets as far as finding nothing at address 0.
-    pindown_ioc_check too_much{sizeof too_much, 0, 0, memlock.rlim_cur + 1};
+    pindown_ioc_check too_much{sizeof too_much, 0, 0, memlock.rlim_cur + 1, 0, 0};
     return node_ioctl(PINDOWN_IOC_CHECK, &too_much) != EFAULT;
 }
 
@@ -125,7 +125,7 @@ bool is_mistake(int error, Wanted wanted) {
     // On-demand paging pins nothing, and needs no mapping.
     if ((wanted.access & IBV_ACCESS_ON_DEMAND) != 0)
         return false;
-    pindown_ioc_check check{sizeof check, wanted.access, start, wanted.length};
+    pindown_ioc_check check{sizeof check, wanted.access, start, wanted.length, 0, 0};
     int verdict = node_ioctl(PINDOWN_IOC_CHECK, &check);
     return verdict == EINVAL || verdict == ENOMEM ||
            (error == EFAULT && (verdict == EFAULT || verdict == EOPNOTSUPP));

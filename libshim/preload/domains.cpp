@@ -9,19 +9,27 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 namespace pindown::preload {
 
 constinit std::atomic<Domain *> buckets[1 << bucket_bits];
 
 namespace {
 
-constexpr unsigned early_caches = 64, most_caches = 256, wait_after_failure = 1024;
+constexpr unsigned wait_after_failure = 1024;
 
 constinit Mutex mutex; // for every change
 constinit Pool<Domain> domains;
 constinit std::span<Domain> unused;
 uint64_t last_serial;
-std::atomic<unsigned> nr_caches;
+std::atomic<unsigned> nr_caches, most_caches = 1;
+
+// A cache takes about 128 KiB that reclaim cannot have. Eight fit in the fixed headroom, and the
+// others take a 256th of the cgroup's memory.
+unsigned caches_within(uint64_t memory_limit) {
+    return std::min<uint64_t>(8 + (memory_limit >> 25), 256);
+}
 
 Domain *free_domain_for(const ibv_pd *pd) {
     std::atomic<Domain *> &bucket = bucket_of(pd);
@@ -198,7 +206,7 @@ void after_fork_in_child() {
 
 } // namespace
 
-bool may_open_early() { return nr_caches < early_caches; }
+bool may_open_early() { return nr_caches < std::max(most_caches / 4, 4U); }
 
 // What a child makes through libibverbs on its parent's PD would stay there if it were killed. So
 // it gets a cache only where the kernel makes it all.
@@ -227,6 +235,7 @@ pindown_cache *open_cache(Domain &domain) {
         return nullptr;
     }
     nr_caches++;
+    most_caches = caches_within(pindown_private_memory_limit(cache));
     domain.hides_from_children = domain.verbs->hides_from_children();
     domain.cache = cache;
     domain.for_hits = domain.keys == Keys::shared && !domain.hides_from_children ? cache : nullptr;

@@ -180,6 +180,13 @@ int rereg_mr(Verbs &verbs, ibv_mr *mr, int flags, ibv_pd *pd, void *addr, size_t
     if (region == nullptr)
         return verbs.rereg_mr(mr, flags, pd, addr, length, access);
 
+    // Verbs would keep the old pages. A new MR would open the present ones to peers instead.
+    if (region->real == nullptr && (flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0 &&
+        pindown_private_was_replaced(region->cache ?: region->hidden_in, region->lease, mr->addr,
+                                     mr->length)) {
+        errno = ESTALE;
+        return IBV_REREG_MR_ERR_INPUT;
+    }
     ibv_mr *real = region->real != nullptr ? region->real : twin_to_change(verbs, *region, flags);
     if (real == nullptr)
         return IBV_REREG_MR_ERR_CMD;

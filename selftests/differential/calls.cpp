@@ -68,6 +68,7 @@ struct Region {
     size_t domain;
     uint64_t iova;
     unsigned access;
+    bool may_have_lost_pages = false;
 };
 
 class Program {
@@ -289,6 +290,9 @@ private:
         } else if (how == 1) {
             madvise(bytes.data(), bytes.size(), MADV_DONTNEED);
         }
+        for (Region &region : regions_)
+            region.may_have_lost_pages |=
+                how <= 1 && iova_of(region.mr->addr) - iova_of(buffer.data()) < buffer_size;
         fill(buffer.bytes(), random_());
         trace("change", how);
     }
@@ -351,7 +355,9 @@ private:
     void reregister() {
         std::swap(regions_[below(regions_.size())], regions_.back());
         Region &region = regions_.back();
-        const int flags = static_cast<int>(below(9)); // 8 is unknown
+        // 8 is unknown. The shim refuses to change an MR in place once its pages are replaced.
+        const int flags = static_cast<int>(below(9)) |
+                          (region.may_have_lost_pages ? IBV_REREG_MR_CHANGE_TRANSLATION : 0);
         const Range range = any_range();
         const unsigned access = (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? any_access() : 0;
         const size_t domain = region.domain == 0 ? domains_.size() - 1 : region.domain;

@@ -2,8 +2,10 @@
 // Plain verbs calls for each step of a program. The first that fails ends the run.
 #include "differential/job.hpp"
 
+#include "differential/housemates.hpp"
 #include "support/support.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -63,6 +65,13 @@ public:
         case Action::use_in_threads:
             use(step);
             break;
+        case Action::use_in_short_threads:
+            use_in_short_threads(step);
+            break;
+        case Action::use_during_fork:
+            if (fits(step) && !has_own_allocator() && children_.size() < max_children)
+                fork_beside_library([this] { fork(); }, [&] { use(step); });
+            break;
         case Action::hold:
             hold(step);
             break;
@@ -76,8 +85,7 @@ public:
             free_pd(step.pd);
             break;
         case Action::fork:
-            if (children_.size() < max_children)
-                children_.push_back(spawn_mortal(pause));
+            fork();
             break;
         case Action::end_children:
             for (pid_t child : std::exchange(children_, {}))
@@ -86,6 +94,18 @@ public:
         case Action::open_files:
             for (size_t opened = 0; opened < step.count; opened++)
                 require(dup(STDERR_FILENO) >= 0, "dup");
+            break;
+        case Action::own_allocator:
+            start_own_allocator();
+            break;
+        case Action::load_plugin:
+            load_plugin();
+            break;
+        case Action::unload_plugin:
+            require(plugin_ == nullptr || dlclose(std::exchange(plugin_, nullptr)) == 0, "dlclose");
+            break;
+        case Action::change_cgroup:
+            change_cgroup(step.group % max_cgroups);
         }
         measure();
     }
@@ -108,11 +128,30 @@ private:
             own_.descriptors++;
         raise(job_.resources.memory, std::stoul(read_file(cgroup + "memory.current")));
         raise(job_.resources.children, children_.size());
-        if (device_) {
-            const std::string all = read_file(cgroup + "rdma.current");
-            raise(job_.resources.objects,
-                  number_after(all.substr(all.find(device_->name() + ' ')), "hca_object="));
-        }
+        raise(job_.resources.objects,
+              number_after(read_file(cgroup + "rdma.current"), "hca_object="));
+    }
+
+    void fork() {
+        if (children_.size() < max_children)
+            children_.push_back(spawn_mortal(pause));
+    }
+
+    void load_plugin() {
+        if (plugin_ != nullptr)
+            return;
+        plugin_ = dlopen(plugin_path, RTLD_NOW);
+        if (plugin_ == nullptr)
+            throw std::runtime_error(dlerror());
+        reinterpret_cast<int (*)()>(dlsym(plugin_, "main"))();
+    }
+
+    void change_cgroup(unsigned index) {
+        const int fd =
+            open((job_.cgroup + std::to_string(index) + "/cgroup.procs").c_str(), O_WRONLY);
+        require(write(fd, "0", 1) == 1, "cgroup.procs");
+        measure();
+        close(fd);
     }
 
     // Aligned, so that huge pages lie alike in each run.
@@ -208,6 +247,15 @@ private:
             other.get();
     }
 
+    void use_in_short_threads(const Step &step) {
+        for (size_t index = 0; index < step.count && fits(step); index++)
+            std::async(std::launch::async, [&] {
+                ibv_mr *mr = reg(step, index);
+                measure();
+                require(ibv_dereg_mr(mr) == 0, "ibv_dereg_mr");
+            }).get();
+    }
+
     void hold(const Step &step) {
         Group &group = groups_[step.group];
         release(group);
@@ -241,6 +289,7 @@ private:
     std::array<std::span<std::byte>, max_buffers> buffers_;
     std::array<Group, max_groups> groups_{};
     std::vector<pid_t> children_;
+    void *plugin_ = nullptr;
 };
 
 // A process stays, with all that it has, until the last step has been taken.
@@ -266,9 +315,9 @@ int take_steps(Job &job, unsigned index) {
 
 // The first process to end is the one that took the last step, or one that failed.
 int lead(Job &job) {
-    write_file(std::string(job.cgroup) + "cgroup.procs", "0");
+    write_file(std::string(job.cgroup) + "0/cgroup.procs", "0");
     become(nobody);
-    alarm(300); // only to end a failing test
+    alarm(120); // only to end a failing test
     const auto steps = std::span(job.steps).first(job.nr_steps);
     for (unsigned index = 0; index < max_processes; index++)
         if (std::ranges::count(steps, index, &Step::process) != 0)

@@ -23,14 +23,17 @@ struct Resources {
 struct Job {
     std::array<Step, max_steps> steps;
     size_t nr_steps;
-    char cgroup[64];
-    bool measuring; // if so the run fills resources in, and else they are its limits
+    char cgroup[64]; // with those below it named 0, 1 and so on
+    bool measuring;  // if so the run fills resources in, and else they are its limits
     Resources resources;
 
     std::array<sem_t, max_processes> turn; // the processes take their steps in order
     std::atomic<size_t> registrations, from_cache;
     char failure[256];
 };
+
+// Where the test leaves the plug-in, so that any user can load it.
+constexpr auto plugin_path = "/dev/shm/pindown-plugin.so";
 
 // Runs it in processes of their own, as a user. An empty failure means that all went well.
 void run(Job &job);

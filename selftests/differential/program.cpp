@@ -52,7 +52,13 @@ private:
             hold,      hold, hold,  hold,    transfer, release, release,
             map,       map,  unmap, free_pd, fork,     fork,    end_children,
             open_files};
-        step.action = size == 0 ? map : often[below(std::size(often))];
+        constexpr Action seldom[] = {use_in_short_threads, use_in_short_threads, use_during_fork,
+                                     use_during_fork,      own_allocator,        load_plugin,
+                                     unload_plugin,        unload_plugin,        change_cgroup,
+                                     change_cgroup};
+        step.action = size == 0       ? map
+                      : below(5) == 0 ? seldom[below(std::size(seldom))]
+                                      : often[below(std::size(often))];
         if (step.action == map && below(2) == 0) {
             step.action = map_huge;
             step.length = size = 2 * MiB * between(1, 8);
@@ -62,13 +68,14 @@ private:
             size = 0;
         } else if (step.action == open_files) {
             step.count = 1 + below(4);
-        } else if (step.action == use || step.action == use_in_threads || step.action == hold) {
+        } else if (step.action >= use && step.action <= hold) {
             choose_ranges(step, size);
         }
     }
 
     void choose_ranges(Step &step, size_t size) {
-        step.count = between(2, step.action == Action::use_in_threads ? 8 : 160);
+        step.count =
+            between(2, step.action == Action::use || step.action == Action::hold ? 160 : 8);
         switch (below(6)) {
         case 0: // a pool
             step.stride = step.length = below(2) == 0 ? 4 * KiB : between(64, size / step.count);
@@ -104,9 +111,25 @@ private:
 Program generate(uint64_t seed) { return Generator(seed).program(); }
 
 std::ostream &operator<<(std::ostream &out, const Step &step) {
-    constexpr const char *names[] = {
-        "fork_init", "map",      "map_huge", "unmap", "use",          "use_in_threads", "hold",
-        "release",   "transfer", "free_pd",  "fork",  "end_children", "open_files"};
+    constexpr const char *names[] = {"fork_init",
+                                     "map",
+                                     "map_huge",
+                                     "unmap",
+                                     "use",
+                                     "use_in_threads",
+                                     "use_in_short_threads",
+                                     "use_during_fork",
+                                     "hold",
+                                     "release",
+                                     "transfer",
+                                     "free_pd",
+                                     "fork",
+                                     "end_children",
+                                     "open_files",
+                                     "own_allocator",
+                                     "load_plugin",
+                                     "unload_plugin",
+                                     "change_cgroup"};
     using enum Action;
     auto field = [&](const char *name, size_t value, Action first, Action last) {
         if (step.action >= first && step.action <= last)
@@ -115,6 +138,7 @@ std::ostream &operator<<(std::ostream &out, const Step &step) {
     out << "process " << step.process << ": " << names[static_cast<size_t>(step.action)];
     field("buffer", step.buffer, map, hold);
     field("group", step.group, hold, transfer);
+    field("group", step.group, change_cgroup, change_cgroup);
     field("pd", step.pd, use, hold);
     field("pd", step.pd, free_pd, free_pd);
     field("remote", step.remote ? 1 : 0, use, hold);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// usage: differential-resources SHIM PROGRAMS [FIRST SEED]
+// usage: differential-resources SHIM PROGRAMS [FIRST SEED [POLICY]]
 //
 // Measures what each generated program needs with plain verbs, and runs it under the shim with no
 // more than that and the headroom of docs/guarantees.md. The first that fails is shrunk.
@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 
 using namespace pindown::test;
@@ -18,11 +19,13 @@ using namespace pindown::test;
 namespace {
 
 struct Variant {
-    const char *owner, *remote;
+    const char *owner;
+    std::string_view remote;
 };
 
-constexpr Variant variants[] = {{"kernel", "exact"},  {"kernel", "covering"},  {"kernel", "off"},
-                                {"library", "exact"}, {"library", "covering"}, {"library", "off"}};
+constexpr Variant variants[] = {
+    {"kernel", "fenced"}, {"library", "fenced"}, {"kernel", "exact"},     {"kernel", "covering"},
+    {"kernel", "off"},    {"library", "exact"},  {"library", "covering"}, {"library", "off"}};
 constexpr size_t plain = std::size(variants);
 
 // Starting a program is slow under emulation, so each variant has a server that only forks.
@@ -49,7 +52,8 @@ Shared &map_shared(int fd) {
     _exit(1);
 }
 
-Resources with_headroom(Resources need, bool limit_address_space) {
+Resources with_headroom(Resources need, const Variant &variant, bool limit_address_space) {
+    constexpr size_t objects_of_a_fenced_pd = 26;
     for (Resources::OfProcess &process : need.of) {
         const bool exists = process.address_space != 0;
         process.memlock += process.memlock / 7;
@@ -57,6 +61,7 @@ Resources with_headroom(Resources need, bool limit_address_space) {
         process.address_space =
             limit_address_space ? process.address_space + 2 * MiB : RLIM_INFINITY;
         need.memory += exists ? 2 * MiB : 0;
+        need.objects += exists && variant.remote == "fenced" ? max_pds * objects_of_a_fenced_pd : 0;
     }
     need.memory = need.memory * 32 / (31 - need.children);
     return need;
@@ -65,6 +70,9 @@ Resources with_headroom(Resources need, bool limit_address_space) {
 class Bench {
 public:
     explicit Bench(const char *shim) : fd_(new_file()), shared_(map_shared(fd_)) {
+        namespace fs = std::filesystem;
+        fs::copy_file(fs::canonical("/proc/self/exe").replace_filename("plugins/joining.so"),
+                      plugin_path, fs::copy_options::overwrite_existing);
         sem_init(&shared_.done, 1, 0);
         for (size_t variant = 0; variant <= plain; variant++) {
             sem_init(&shared_.start[variant], 1, 0);
@@ -81,7 +89,8 @@ public:
     std::string compare(const Program &program, size_t variant, bool limit_address_space) {
         if (std::string failure = run_as(plain, program, nullptr); !failure.empty())
             throw std::runtime_error("with plain verbs and no limit, " + failure);
-        const Resources limits = with_headroom(shared_.job.resources, limit_address_space);
+        const Resources limits =
+            with_headroom(shared_.job.resources, variants[variant], limit_address_space);
         std::string failure = run_as(variant, program, &limits);
         registrations[variant] += shared_.job.registrations;
         from_cache[variant] += shared_.job.from_cache;
@@ -102,7 +111,7 @@ private:
         if (variant != plain) {
             setenv("LD_PRELOAD", shim, 1);
             setenv("PINDOWN_OWNER", variants[variant].owner, 1);
-            setenv("PINDOWN_REMOTE", variants[variant].remote, 1);
+            setenv("PINDOWN_REMOTE", variants[variant].remote.data(), 1);
         }
         dup2(fd_, STDIN_FILENO);
         // A PD that finds no second descriptor free runs uncached, and the shim says so.
@@ -113,7 +122,8 @@ private:
     }
 
     std::string run_as(size_t variant, const Program &program, const Resources *limits) {
-        const Cgroup cgroup(device_);
+        Cgroup cgroup(device_);
+        cgroup.make_some_below(max_cgroups, nobody);
         Job &job = *new (&shared_.job) Job{};
         std::ranges::copy(program, job.steps.begin());
         job.nr_steps = program.size();
@@ -160,19 +170,31 @@ Program shrink(Program program, const std::function<bool(const Program &)> &fail
     return program;
 }
 
-int test(const char *shim, uint64_t count, uint64_t first) {
+// Only on mlx5 does the default cache anything.
+std::vector<size_t> variants_to_try(std::string_view policy) {
+    std::vector<size_t> chosen;
+    for (size_t variant = 0; variant < plain; variant++)
+        if (policy.empty() ? variants[variant].remote != "fenced" || Device().is_mlx5()
+                           : variants[variant].remote == policy)
+            chosen.push_back(variant);
+    if (chosen.empty())
+        throw std::runtime_error("no such policy");
+    return chosen;
+}
+
+int test(const char *shim, uint64_t count, uint64_t first, const std::vector<size_t> &chosen) {
     Bench bench(shim);
     for (uint64_t seed = first; seed < first + count; seed++) {
-        const size_t variant = seed % plain;
+        const size_t variant = chosen[seed % chosen.size()];
         // Under a small limit on its address space, library mode keeps nothing. So most runs have
         // none.
-        const bool limit = variants[variant].owner[0] == 'k' || seed / plain % 4 == 0;
+        const bool limit = variants[variant].owner[0] == 'k' || seed / chosen.size() % 4 == 0;
         if (seed % 100 == 0)
             std::cout << "# at seed " << seed << std::endl;
         const std::string failure = bench.compare(generate(seed), variant, limit);
         if (failure.empty())
             continue;
-        std::cout << "# seed " << seed << ": " << failure << "; it shrinks to\n";
+        std::cout << "# seed " << seed << ": " << failure << "; it shrinks to" << std::endl;
         auto fails = [&](const Program &less) {
             return !bench.compare(less, variant, limit).empty();
         };
@@ -184,13 +206,16 @@ int test(const char *shim, uint64_t count, uint64_t first) {
     }
 
     // A shim that cached nothing would pass.
-    for (size_t variant = 0; variant < plain; variant++)
-        std::cout << (bench.from_cache[variant] != 0 ? "ok " : "not ok ") << variant + 1 << ' '
+    size_t number = 0, failures = 0;
+    for (const size_t variant : chosen) {
+        failures += bench.from_cache[variant] == 0 ? 1 : 0;
+        std::cout << (bench.from_cache[variant] != 0 ? "ok " : "not ok ") << ++number << ' '
                   << variants[variant].owner << " mode, " << variants[variant].remote << ": "
                   << bench.registrations[variant] << " registrations, of which "
                   << bench.from_cache[variant] << " came from the cache\n";
-    std::cout << "1.." << plain << "\n# " << count << " programs\n";
-    return std::ranges::count(bench.from_cache, 0) == 0 ? 0 : 1;
+    }
+    std::cout << "1.." << number << "\n# " << count << " programs\n";
+    return failures == 0 ? 0 : 1;
 }
 
 } // namespace
@@ -198,9 +223,11 @@ int test(const char *shim, uint64_t count, uint64_t first) {
 int main(int argc, char **argv) try {
     if (argc == 3 && strcmp(argv[1], "--serve") == 0)
         serve(std::stoul(argv[2]));
-    if (argc < 3 || argc > 4 || access(argv[1], R_OK) != 0)
-        throw std::runtime_error("usage: differential-resources SHIM PROGRAMS [FIRST SEED]");
-    return test(argv[1], std::stoull(argv[2]), argc > 3 ? std::stoull(argv[3]) : 1);
+    if (argc < 3 || argc > 5 || access(argv[1], R_OK) != 0)
+        throw std::runtime_error(
+            "usage: differential-resources SHIM PROGRAMS [FIRST SEED [POLICY]]");
+    return test(argv[1], std::stoull(argv[2]), argc > 3 ? std::stoull(argv[3]) : 1,
+                variants_to_try(argc > 4 ? argv[4] : ""));
 } catch (const std::exception &error) {
     std::cout << "not ok 0 " << error.what() << '\n';
     return 1;

@@ -87,6 +87,24 @@ BOOST_AUTO_TEST_CASE(neither_key_reaches_the_memory_after_its_deregistration) {
     BOOST_TEST(loop.local_read(iova, bytes.size(), was.lkey).empty());
 }
 
+BOOST_AUTO_TEST_CASE(a_change_of_rights_opens_no_other_pages_to_peers) {
+    NEEDS_OWN_KEYS;
+    auto open_to_peers = [](ibv_mr *mr) {
+        return ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, remote_access);
+    };
+    BOOST_REQUIRE(ibv_dereg_mr(again(buffer.bytes(), local_access)) == 0);
+    ibv_mr *beside = again(buffer.bytes().last(page), local_access);
+    ibv_mr *replaced = again(bytes, local_access);
+    fill(bytes, 1);
+    replace_unseen(buffer.bytes().first(2 * page));
+    fill(bytes, 2);
+    BOOST_TEST(open_to_peers(replaced) == IBV_REREG_MR_ERR_INPUT);
+    BOOST_TEST((loop.local_read(iova, bytes.size(), replaced->lkey) == pattern(bytes.size(), 1)));
+    BOOST_TEST(open_to_peers(beside) == 0);
+    BOOST_TEST(rkey_moves(loop, buffer.bytes().last(page), beside->rkey));
+    BOOST_TEST((ibv_dereg_mr(replaced) == 0 && ibv_dereg_mr(beside) == 0));
+}
+
 BOOST_AUTO_TEST_CASE(nor_does_work_that_was_posted_before) {
     if (device.is_iwarp())
         return skip("iWARP has no queue pair that is its own peer");

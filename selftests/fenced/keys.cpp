@@ -59,11 +59,13 @@ BOOST_AUTO_TEST_CASE(a_key_reaches_only_the_bytes_and_rights_asked_for) {
         BOOST_TEST(accepts(writes, part.data(), part.size(), lease.rkey()));
         BOOST_TEST(!accepts(writes, part.data() - 1, 1, lease.rkey()));
         BOOST_TEST(!accepts(writes, &part.back(), 2, lease.rkey()));
-        if (!writes || !device.is_iwarp()) // siw lets a peer read any MR, whatever its rights
+        if (!writes || !device.is_siw())
             BOOST_TEST(!accepts(!writes, part.data(), 1, lease.rkey()));
-        if (lease.lkey() != lease.rkey() && !device.is_iwarp())
+        if (lease.lkey() != lease.rkey() && !device.is_siw())
             BOOST_TEST(!accepts(writes, part.data(), 1, lease.lkey()));
     }
+    if (device.is_siw())
+        skip("in part: siw lets a peer read any MR, whatever its rights");
 }
 
 BOOST_AUTO_TEST_CASE(local_keys_hit_as_before) {
@@ -119,7 +121,9 @@ BOOST_AUTO_TEST_CASE(what_a_window_cannot_do_is_registered_as_under_off) {
     };
     const uint64_t iova = iova_of(buffer.data());
     BOOST_TEST(is_plain(buffer.bytes().first(page), iova, remote_access));
-    if (!device.is_iwarp()) // siw takes the address for the iova of every MR
+    if (device.is_siw())
+        skip("in part: siw takes the address for the iova of every MR");
+    else
         BOOST_TEST(is_plain(buffer.bytes(), 16 * page, remote_access));
     pindown_lease none;
     BOOST_TEST(pindown_acquire_fenced(cache.get(), buffer.data(), buffer.size(),

@@ -390,12 +390,21 @@ static void fuzz_replaced(struct fuzzer *f)
 static void fuzz_guard(struct fuzzer *f)
 {
 	struct pindown_ioc_guard guard = {
-		.guard = below(f, PINDOWN_UNGUARDED_FAILED + 2),
+		.guard = below(f, PINDOWN_UNGUARDED_DISABLED + 2),
 		.stale_keys = wild_value(f),
 		.id = some_id(f),
 	};
 
+	snprintf(guard.job, sizeof(guard.job), "%d/step", (int)below(f, 4));
 	fuzz_ioctl(f, PINDOWN_IOC_GUARD, &guard);
+}
+
+static void fuzz_job(struct fuzzer *f)
+{
+	struct pindown_ioc_job job = { .uid = wild_value(f) };
+
+	snprintf(job.job, sizeof(job.job), "%d", (int)below(f, 4));
+	fuzz_ioctl(f, PINDOWN_IOC_JOB, &job);
 }
 
 /* It sleeps only if a corruption happens on the very count. */
@@ -415,6 +424,7 @@ static void fuzz_check(struct fuzzer *f)
 		.length = some_length(f),
 	};
 
+	check.flags = below(f, 2) ? PINDOWN_ASK_PINNED : 0;
 	fuzz_ioctl(f, PINDOWN_IOC_CHECK, &check);
 }
 
@@ -506,6 +516,7 @@ static const struct {
 	[_IOC_NR(PINDOWN_IOC_DEVICE)] = { fuzz_device, 1 },
 	[_IOC_NR(PINDOWN_IOC_REPLACED)] = { fuzz_replaced, 1 },
 	[_IOC_NR(PINDOWN_IOC_GUARD)] = { fuzz_guard, 1 },
+	[_IOC_NR(PINDOWN_IOC_JOB)] = { fuzz_job, 1 },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))

@@ -44,6 +44,7 @@ static const struct ioctl_case {
 	{ PINDOWN_IOC_DEVICE, 72, sizeof(struct pindown_ioc_device), EINVAL },
 	{ PINDOWN_IOC_REPLACED, 40, sizeof(struct pindown_ioc_replaced), ENOTCONN },
 	{ PINDOWN_IOC_GUARD, 88, sizeof(struct pindown_ioc_guard), EINVAL },
+	{ PINDOWN_IOC_JOB, 472, sizeof(struct pindown_ioc_job), 0 },
 };
 
 #define NR_IOCTLS (sizeof(ioctls) / sizeof(*ioctls))
@@ -458,13 +459,72 @@ TEST_F(uapi, a_guard_must_be_well_formed)
 	struct pindown_ioc_guard request = {};
 
 	EXPECT_EQ(EINVAL, guard(&request));
-	request.guard = PINDOWN_UNGUARDED_FAILED + 1;
+	request.guard = PINDOWN_UNGUARDED_DISABLED + 1;
 	EXPECT_EQ(EINVAL, guard(&request));
 	request = (struct pindown_ioc_guard){ .guard = PINDOWN_GUARD_WATCHED, .reserved = 1 };
 	EXPECT_EQ(EINVAL, guard(&request));
 	request.reserved = 0;
 	memset(request.job, 'x', sizeof(request.job));
 	EXPECT_EQ(EINVAL, guard(&request));
+}
+
+static struct pindown_job_sums job_sums(const char *label, uint32_t uid)
+{
+	struct pindown_ioc_job request = { .uid = uid };
+	int fd = open_pindown();
+
+	strcpy(request.job, label);
+	if (call_as_released(fd, PINDOWN_IOC_JOB, &request))
+		abort();
+	close(fd);
+	return request.sums;
+}
+
+static int start_jobs(int fd, int count)
+{
+	int err = 0, job;
+
+	for (job = 0; job < count && !err; job++) {
+		struct pindown_ioc_guard request = { .guard = PINDOWN_GUARD_WATCHED };
+
+		sprintf(request.job, "%d", job);
+		err = pindown_ioctl(fd, PINDOWN_IOC_GUARD, &request);
+	}
+	return err;
+}
+
+TEST_F(uapi, a_jobs_sums_outlast_its_records)
+{
+	struct pindown_ioc_guard request = { .guard = PINDOWN_GUARD_WATCHED, .stale_keys = 2 };
+	const int steps = 4200; /* more records than a user may have */
+	struct pindown_job_sums sums;
+	int step, fd = open_pindown();
+	char label[32];
+
+	if (!in_guest())
+		SKIP(return, "pushes out this user's records: needs pindown_guest");
+	sprintf(label, "long-%d", getpid());
+	for (step = 0; step < steps; step++) {
+		request.id = 0;
+		sprintf(request.job, "%s/%d", label, step);
+		ASSERT_EQ(0, pindown_ioctl(fd, PINDOWN_IOC_GUARD, &request));
+	}
+	request.guard = PINDOWN_UNGUARDED_STATIC;
+	request.stale_keys = 3;
+	ASSERT_EQ(0, pindown_ioctl(fd, PINDOWN_IOC_GUARD, &request));
+
+	sums = job_sums(label, PINDOWN_ANY_USER);
+	EXPECT_EQ(steps - 1, sums.guards[PINDOWN_GUARD_WATCHED]);
+	EXPECT_EQ(1, sums.guards[PINDOWN_UNGUARDED_STATIC]);
+	EXPECT_EQ(2 * steps + 1, sums.stale_keys);
+	EXPECT_EQ(0, job_sums(label, 1).stale_keys);
+	EXPECT_EQ(0, in_child(setuid(1) || job_sums(label, PINDOWN_ANY_USER).stale_keys));
+
+	/* One user's many jobs push out no other user's. */
+	ASSERT_EQ(0, in_child(setuid(1) || start_jobs(fd, 2100)));
+	EXPECT_EQ(2 * steps + 1, job_sums(label, 0).stale_keys);
+	EXPECT_EQ(0, job_sums("0", 1).guards[PINDOWN_GUARD_WATCHED]);
+	EXPECT_EQ(1, job_sums("2099", 1).guards[PINDOWN_GUARD_WATCHED]);
 }
 
 TEST_F(uapi, attach_refuses_a_pd_of_another_device)

@@ -54,8 +54,9 @@ BOOST_AUTO_TEST_CASE(a_key_has_the_rights_asked_for_and_no_more) {
     Lease readable = cache.acquire(buffer.data(), page, IBV_ACCESS_REMOTE_READ);
     BOOST_TEST(rkey_moves(loop, buffer.bytes(), writable.rkey()));
     BOOST_TEST(!loop.remote_write(iova_of(buffer.data()), pattern(8, 1), readable.rkey()));
-    if (!device.is_iwarp()) // siw lets a peer read any MR, whatever its rights
-        BOOST_TEST(loop.remote_read(iova_of(buffer.data()), 8, local.rkey()).empty());
+    if (device.is_siw())
+        return skip("in part: siw lets a peer read any MR, whatever its rights");
+    BOOST_TEST(loop.remote_read(iova_of(buffer.data()), 8, local.rkey()).empty());
 }
 
 BOOST_AUTO_TEST_CASE(the_remote_policy_decides_what_a_peer_reaches) {

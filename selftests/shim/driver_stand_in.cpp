@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cstdarg>
 #include <cstring>
+#include <mutex>
 
 using pindown::test::Command;
 
@@ -17,6 +18,7 @@ namespace {
 
 std::atomic<int (*)(Command)> driver;
 std::atomic<uint32_t> driver_id;
+constinit std::mutex queue_table;
 
 Command command_of(const ib_uverbs_ioctl_hdr &call) {
     driver_id = call.driver_id;
@@ -24,6 +26,9 @@ Command command_of(const ib_uverbs_ioctl_hdr &call) {
         return Command::dereg_mr;
     if (call.object_id == UVERBS_OBJECT_CQ && call.method_id == UVERBS_METHOD_CQ_CREATE)
         return Command::create_cq;
+    if ((call.object_id == UVERBS_OBJECT_CQ && call.method_id == UVERBS_METHOD_CQ_DESTROY) ||
+        (call.object_id == UVERBS_OBJECT_QP && call.method_id == UVERBS_METHOD_QP_DESTROY))
+        return Command::destroy_queue;
     if (call.object_id == UVERBS_OBJECT_DEVICE && call.method_id == UVERBS_METHOD_INVOKE_WRITE)
         for (unsigned i = 0; i < call.num_attrs; i++)
             if (call.attrs[i].attr_id == UVERBS_ATTR_WRITE_CMD)
@@ -37,6 +42,13 @@ Command command_of(const ib_uverbs_ioctl_hdr &call) {
 
 void pindown::test::set_driver(int (*answer)(Command)) { driver = answer; }
 
+ibv_cq_ex *pindown::test::create_cq_under_providers_lock(ibv_context *context) {
+    const std::lock_guard lock(queue_table);
+    ibv_cq_init_attr_ex attributes{};
+    attributes.cqe = 4;
+    return ibv_create_cq_ex(context, &attributes);
+}
+
 int ioctl(int fd, unsigned long request, ...) {
     va_list more;
     va_start(more, request);
@@ -44,6 +56,8 @@ int ioctl(int fd, unsigned long request, ...) {
     va_end(more);
     Command command = request == RDMA_VERBS_IOCTL ? command_of(*call) : Command::of_pindown;
     auto *answer = driver.load();
+    if (answer != nullptr && command == Command::destroy_queue)
+        const std::lock_guard lock(queue_table);
     if (int error = answer != nullptr ? answer(command) : 0) {
         errno = error;
         return -1;

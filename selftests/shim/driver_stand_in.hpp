@@ -7,11 +7,14 @@
 
 namespace pindown::test {
 
-enum class Command { reg_mr, dereg_mr, create_cq, post_send, other, of_pindown };
+enum class Command { reg_mr, dereg_mr, create_cq, destroy_queue, post_send, other, of_pindown };
 
 // From now on each ioctl() of any thread asks this first, and fails with its result unless that is
 // 0.
 void set_driver(int (*answer)(Command));
+
+// As mlx4 creates a queue pair: under a lock, which it also takes to destroy any queue.
+ibv_cq_ex *create_cq_under_providers_lock(ibv_context *context);
 
 } // namespace pindown::test
 

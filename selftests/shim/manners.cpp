@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <ucontext.h>
 
-#include <barrier>
 #include <mutex>
 #include <thread>
 
@@ -21,13 +20,6 @@ constinit std::mutex other_library;
     pthread_atfork([] { other_library.lock(); }, [] { other_library.unlock(); },
                    [] { other_library.unlock(); });
 };
-
-size_t status_field(const char *file, const std::string &name) {
-    const std::string text = read_file(file);
-    return std::stoull(text.substr(text.find(name) + name.size()));
-}
-
-size_t count_mappings() { return std::ranges::count(read_file("/proc/self/maps"), '\n'); }
 
 } // namespace
 
@@ -66,6 +58,8 @@ BOOST_AUTO_TEST_CASE(a_worker_leaves_nothing_on_its_parents_pd) {
 
 // mlx4 holds a lock while it creates a queue pair, which destroying an object may need.
 BOOST_AUTO_TEST_CASE(nothing_is_destroyed_inside_a_providers_call) {
+    if (Device().is_siw())
+        return skip("the provider has no ibv_create_cq_ex");
     apart([] {
         static std::atomic<int> commands, others;
         Verbs own;
@@ -82,10 +76,7 @@ BOOST_AUTO_TEST_CASE(nothing_is_destroyed_inside_a_providers_call) {
                           : 0;
             return command == Command::create_cq && commands++ == 0 ? ENOMEM : 0;
         });
-        ibv_cq_init_attr_ex attributes{};
-        attributes.cqe = 4;
-        if (ibv_create_cq_ex(own.device.context(), &attributes) == nullptr && errno == EOPNOTSUPP)
-            _exit(0); // siw
+        BOOST_REQUIRE(create_cq_under_providers_lock(own.device.context()) != nullptr);
         BOOST_REQUIRE(commands == 2 && others == 0 && own.pinned() < MiB);
     });
 }
@@ -109,42 +100,6 @@ BOOST_AUTO_TEST_CASE(a_pd_that_cannot_be_freed_goes_on_as_it_was) {
             BOOST_REQUIRE_EQUAL(ibv_dealloc_pd(own.device.pd()), EBUSY);
         other = {};
         BOOST_REQUIRE(own.use(own.buffer.bytes()) && own.pinned() >= MiB);
-    });
-}
-
-BOOST_AUTO_TEST_CASE(threads_that_come_and_go_leak_nothing) {
-    apart([] {
-        Verbs own;
-        auto serve = [&](int rounds) {
-            for (std::barrier together(8); rounds > 0; rounds--) {
-                std::array<std::jthread, 8> threads;
-                for (std::jthread &thread : threads)
-                    thread = std::jthread([&] {
-                        ibv_mr *mr = own.reg(own.buffer.bytes());
-                        together.arrive_and_wait();
-                        ibv_dereg_mr(mr);
-                    });
-            }
-            return status_field("/proc/self/status", "RssAnon:") * KiB;
-        };
-        const size_t before = serve(10);
-        BOOST_REQUIRE_LT(serve(getenv("PINDOWN_TEST_TENFOLD") != nullptr ? 12'500 : 60),
-                         before + MiB);
-    });
-}
-
-BOOST_AUTO_TEST_CASE(many_pds_take_few_mappings_and_a_busy_one_still_hits) {
-    apart([] {
-        Verbs own;
-        const size_t before = count_mappings();
-        ibv_pd *pd = nullptr;
-        for (int left = getenv("PINDOWN_TEST_TENFOLD") != nullptr ? 10'000 : 200; left > 0; left--)
-            BOOST_REQUIRE((pd = ibv_alloc_pd(own.device.context())) != nullptr &&
-                          use(pd, own.buffer.bytes().first(64)));
-        BOOST_REQUIRE_LT(count_mappings(), before + 400);
-        BOOST_REQUIRE(use(pd, own.buffer.bytes()) &&
-                      reg(pd, own.buffer.bytes())->handle == UINT32_MAX);
-        _exit(0);
     });
 }
 

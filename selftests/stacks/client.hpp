@@ -11,9 +11,12 @@
 
 namespace pindown::test {
 
-// Under tools/vm --icount a nanosecond is an instruction.
+// Under tools/vm --icount a nanosecond is an instruction. The first round is unlike the others: it
+// has no old entry to end.
 void print_cost(int times, auto before, auto action) {
     auto least = std::chrono::nanoseconds::max();
+    before();
+    action();
     for (int round = 0; round < 20; round++) {
         before();
         const auto start = std::chrono::steady_clock::now();
@@ -63,10 +66,13 @@ int run_scene(const std::string &scene, auto use, auto moves) {
     } else if (scene == "new-pages") { // the miss also ends the entry of the old ones
         print_cost(
             1, [&] { buffer.unmap(), buffer.map(), fill(part, 1); }, [&] { use(part); });
-    } else if (scene == "miss") {
+    } else if (scene == "miss" || scene == "small-miss") {
+        const size_t size = scene == "miss" ? 64 * KiB : page;
+        const Buffer fresh(2 * huge_page); // aligned, since UCX pays by the shape of a range
+        fill(fresh.bytes(), 1);
         size_t next = 0;
         print_cost(
-            1, [&] { next += 2 * page; }, [&] { use(buffer.bytes().subspan(next, page)); });
+            1, [] {}, [&] { use(fresh.block().subspan(next++ * (size + page), size)); });
     } else {
         throw std::runtime_error("no scene '" + scene + "'");
     }

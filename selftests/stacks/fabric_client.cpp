@@ -23,6 +23,7 @@ static_assert(ours::class_mem_monitor == FI_CLASS_MEM_MONITOR && sizeof(ours::Fi
               offsetof(ours::MrOps, reg) == offsetof(fi_ops_mr, reg) &&
               offsetof(ours::Domain, mr) == offsetof(fid_domain, mr) &&
               offsetof(ours::FabricOps, domain) == offsetof(fi_ops_fabric, domain) &&
+              offsetof(ours::Info, fabric_attr) == offsetof(fi_info, fabric_attr) &&
               offsetof(ours::FabricAttr, prov_name) == offsetof(fi_fabric_attr, prov_name) &&
               offsetof(ours::MonitorOps, valid) == offsetof(fi_ops_mem_monitor, valid));
 

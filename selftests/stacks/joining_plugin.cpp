@@ -9,7 +9,7 @@
 
 namespace {
 
-std::latch registered(1);
+std::latch registered(1), stopped(1);
 bool is_cached;
 std::jthread progress;
 
@@ -20,8 +20,8 @@ void run_progress(const std::stop_token &stop) {
     ibv_mr *mr = ibv_reg_mr(pd, buffer.data(), buffer.size(), IBV_ACCESS_LOCAL_WRITE);
     is_cached = mr->handle == UINT32_MAX;
     registered.count_down();
-    while (!stop.stop_requested())
-        std::this_thread::yield();
+    const std::stop_callback on_stop(stop, [] { stopped.count_down(); });
+    stopped.wait();
     if (ibv_dereg_mr(mr) != 0 || ibv_dealloc_pd(pd) != 0 || ibv_close_device(context) != 0)
         std::abort();
 }

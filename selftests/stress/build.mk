@@ -22,4 +22,4 @@ soak-resources:
 	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) $(BUILD)/selftests/differential-resources
 	@$(SOAK_GUEST) $(BUILD)/selftests/differential-resources \
-		$(abspath $(BUILD))/lib/libpindown-preload.so $(SOAK_PROGRAMS) $(SOAK_SEED)
+		$(abspath $(BUILD))/lib/libpindown-preload.so $(SOAK_PROGRAMS) $(SOAK_SEED) $(SOAK_POLICY)

@@ -27,7 +27,23 @@ public:
         // Linux 6.12 keeps the pool of a cgroup that is removed with a limit set, and then writes
         // to the freed cgroup when the device goes.
         std::ofstream(file("rdma.max")) << device_ + " hca_object=max";
-        eventually([this] { return rmdir(path_.c_str()) == 0 || errno != EBUSY; });
+        for (unsigned index = 0; index < nr_below_; index++)
+            remove(file(std::to_string(index)));
+        remove(path_);
+    }
+
+    // They are named 0, 1 and so on, and a user may move between them.
+    void make_some_below(unsigned count, uid_t user) {
+        auto hand_over = [&](const std::string &procs) {
+            if (chown(procs.c_str(), user, user) != 0)
+                throw std::system_error(errno, std::generic_category(), procs);
+        };
+        write_file(file("cgroup.subtree_control"), "+memory +rdma");
+        hand_over(file("cgroup.procs"));
+        for (; nr_below_ < count; nr_below_++) {
+            mkdir(file(std::to_string(nr_below_)).c_str(), 0755);
+            hand_over(file(std::to_string(nr_below_) + "/cgroup.procs"));
+        }
     }
 
     [[nodiscard]] std::string file(const std::string &name) const { return path_ + '/' + name; }
@@ -46,7 +62,12 @@ public:
     }
 
 private:
+    static void remove(const std::string &path) {
+        eventually([&] { return rmdir(path.c_str()) == 0 || errno != EBUSY; });
+    }
+
     static inline int made = 0;
+    unsigned nr_below_ = 0;
     std::string device_;
     std::string path_ =
         "/sys/fs/cgroup/pindown-" + std::to_string(getpid()) + '-' + std::to_string(made++);

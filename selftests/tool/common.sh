@@ -52,3 +52,8 @@ keep_idle_entries() {
 	trap 'echo "$idle_ms" >/sys/module/pindown/parameters/idle_ms; rm -rf "$scratch"' EXIT
 	echo 0 >/sys/module/pindown/parameters/idle_ms
 }
+
+# install_into DIRECTORY: the tool and its libraries, where any user can reach them.
+install_into() {
+	mkdir -p "$1/bin" && cp -R build/lib "$1" && cp build/bin/pindown "$1/bin" && chmod -R go=rX "${1%/*}"
+}

@@ -23,6 +23,7 @@ public:
     [[nodiscard]] ibv_pd *pd() const { return pd_.get(); }
     [[nodiscard]] std::string name() const { return ibv_get_device_name(context_->device); }
     [[nodiscard]] bool is_mlx5() const { return name().starts_with("mlx5"); }
+    [[nodiscard]] bool is_siw() const { return name().starts_with("siw"); }
     [[nodiscard]] bool is_iwarp() const {
         return context_->device->transport_type == IBV_TRANSPORT_IWARP;
     }

@@ -4,4 +4,4 @@ TOOL_LIBRARIES := -libverbs -lrdmacm -lfmt
 all: $(call program,bin/pindown,$(TOOL_SOURCES),$(USE_LIBRARY) $(TOOL_LIBRARIES))
 
 # These run once, and optimising CLI11 and the JSON parser would double the tool's build time.
-$(call objects,tools/pindown/main.cpp tools/pindown/report.cpp): override CXXFLAGS += -Og -g1
+$(call objects,tools/pindown/main.cpp tools/pindown/report_files.cpp): override CXXFLAGS += -Og -g1

@@ -4,12 +4,15 @@
 
 #include "views.hpp"
 
+#include <filesystem>
+
 namespace pindown::tool {
 
 struct RunOptions {
     bool preset = false;
     bool explain = false;
     bool stats = false;
+    bool overwrite = false;
     std::optional<std::string> remote, max_bytes, report;
     std::vector<std::string> command;
 };
@@ -24,7 +27,10 @@ struct TopOptions {
 };
 
 int run(Format format, RunOptions options);
-int report(Format format, const Filter &filter, const std::vector<std::string> &paths);
+int report(Format format, const Filter &filter, bool all_steps,
+           const std::vector<std::string> &paths);
+int enable();
+int disable();
 int status(Format format, const Filter &filter);
 // With all, RDMA processes that have no cache are listed too.
 int ls(Format format, const Filter &filter, View view, bool all);
@@ -35,9 +41,14 @@ int limits(Format format, const std::vector<std::string> &words);
 int doctor(Format format, const std::optional<std::string> &device);
 int metrics(const std::optional<std::string> &path, bool with_processes);
 
+// Whether /etc/ld.so.preload names a guard.
+bool is_enabled();
+
 // Where the shim should be: beside the libpindown that this program has loaded.
 std::string shim_path();
 std::string guard_path();
+// For the programs that this one starts.
+void preload(const std::filesystem::path &library);
 // Says so if it has a stack inside. False if PINDOWN_REQUIRE then forbids it.
 bool may_run_if_static(const std::string &program);
 

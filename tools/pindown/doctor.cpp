@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// doctor: whether this user can cache on this node, and what to do if not.
+// doctor: whether this user is guarded and can cache on this node, and what to do if not.
 #include "../../libshim/lib/private.hpp"
 #include "commands.hpp"
 #include "common/loopback.hpp"
+#include "stack_proof.hpp"
 #include "text.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <pindown.hpp>
 #include <sys/mman.h>
@@ -30,6 +32,7 @@ public:
         const bool module_works = check_module() && check_permissions() && check_versions();
         check_library("guard", guard_path());
         check_library("shim", shim_path());
+        check_enabled();
         check_memlock();
         check_variables();
         bool any_active = false;
@@ -39,6 +42,8 @@ public:
             fail("devices", "no RDMA device with an active port could be opened",
                  "load the adapter's driver and ib_uverbs, install ibverbs-providers, and see "
                  "'rdma link'; for Soft-RoCE: rdma link add rxe0 type rxe netdev eth0");
+        if (module_works && any_active && !device)
+            check_stacks();
         return findings_;
     }
 
@@ -104,6 +109,37 @@ private:
         if (access(path.c_str(), R_OK) == 0)
             return ok(name, path);
         return fail(name, path + ": " + strerror(errno), "install it beside libpindown.so.1");
+    }
+
+    bool check_enabled() {
+        if ((getenv("PINDOWN_DISABLE") ?: "") == std::string_view("1"))
+            return warn("enabled", "this job has opted out", "unset PINDOWN_DISABLE");
+        const bool is_loaded = dlopen("libpindown-guard.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+        if (!is_enabled())
+            return warn("enabled",
+                        is_loaded ? "no: only jobs that preload the guard have it, as this one does"
+                                  : "no: only jobs under 'pindown run' are guarded",
+                        "as root: pindown enable");
+        if (is_loaded)
+            return ok("enabled", "every process loads the guard");
+        return fail("enabled", "/etc/ld.so.preload names a guard that does not load",
+                    "as root: pindown enable");
+    }
+
+    void check_stacks() {
+        const auto proofs = prove_stacks();
+        for (const auto &[stack, outcome, detail] : proofs) {
+            const std::string line = stack + ": " + detail;
+            if (outcome == Outcome::guarded)
+                ok("stack", line);
+            else if (outcome == Outcome::untried)
+                warn("stack", line, "run a job with 'pindown run --preset --explain' instead");
+            else
+                fail("stack", line, "turn its cache off, and report it as a bug");
+        }
+        if (proofs.empty())
+            ok("stack",
+               "no UCX or libfabric is on the library path; load your MPI's module to try its own");
     }
 
     bool check_memlock() {

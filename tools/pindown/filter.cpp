@@ -16,14 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-uid_t find_user(const std::string &user) {
-    if (const passwd *account = getpwnam(user.c_str()))
-        return account->pw_uid;
-    if (const auto uid = parse_number(user); uid && *uid <= UINT32_MAX)
-        return *uid;
-    throw std::invalid_argument("no user is named '" + user + "'");
-}
-
 // cgroup.procs speaks in the reader's PID namespace, as the module does; /proc might not.
 std::set<uint32_t> cgroup_members(const std::string &name) {
     fs::path top = name;
@@ -53,6 +45,19 @@ bool is_part_of(std::string_view label, const std::string &job) {
 }
 
 } // namespace
+
+uid_t find_user(const std::string &user) {
+    if (const passwd *account = getpwnam(user.c_str()))
+        return account->pw_uid;
+    if (const auto uid = parse_number(user); uid && *uid <= UINT32_MAX)
+        return *uid;
+    throw std::invalid_argument("no user is named '" + user + "'");
+}
+
+std::string job_label() {
+    const char *own = getenv("PINDOWN_JOB");
+    return own != nullptr && *own != '\0' ? own : getenv("SLURM_JOB_ID") ?: "";
+}
 
 std::function<bool(const pindown_ioc_query &)> Filter::matcher() const {
     return [this, uid = user ? find_user(*user) : 0,

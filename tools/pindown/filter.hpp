@@ -3,6 +3,7 @@
 #pragma once
 
 #include <linux/pindown.h>
+#include <sys/types.h>
 
 #include <cstdint>
 #include <functional>
@@ -24,5 +25,11 @@ struct Filter {
     // An empty list is not an error, but should not be taken for an answer either.
     void name_what_is_absent() const;
 };
+
+// By name or number. Throws std::invalid_argument if there is none.
+uid_t find_user(const std::string &user);
+
+// That of this process, as the guard and the library take it.
+std::string job_label();
 
 } // namespace pindown::tool

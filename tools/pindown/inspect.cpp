@@ -2,6 +2,7 @@
 // status, ls, which and flush: one pass over the caches that match.
 #include "commands.hpp"
 #include "processes.hpp"
+#include "safety.hpp"
 #include "text.hpp"
 
 #include <stdexcept>
@@ -50,12 +51,17 @@ int status(Format format, const Filter &filter) {
     add(total, closed);
 
     auto largest = sum_rows(caches, View::process);
-    Row record{{"running_hit_rate", running, false, "of the processes that are running now"},
-               {"node_used", Bytes{info.used.bytes}, false,
-                "by all users; a page counts once for each process"},
-               byte_limit("node_limit", info.node_limit.bytes),
-               {"processes", largest.size()},
-               {"caches", caches.size(), true}};
+    const Safety safety = recent_safety(node, filter);
+    Row record{
+        {"verdict", safety_verdict(safety)},
+        {"enabled", is_enabled() ? "yes" : "no", false, "whether every process loads the guard"}};
+    append(record, safety_fields(safety));
+    append(record, {{"running_hit_rate", running, false, "of the processes that are running now"},
+                    {"node_used", Bytes{info.used.bytes}, false,
+                     "by all users; a page counts once for each process"},
+                    byte_limit("node_limit", info.node_limit.bytes),
+                    {"processes", largest.size()},
+                    {"caches", caches.size(), true}});
     for (Field &field : usage_fields(total, false)) {
         const std::string_view name = field.name;
         if (closed.counters.misses != 0 && (name.starts_with("hit") || name == "misses"))
@@ -72,9 +78,12 @@ int ls(Format format, const Filter &filter, View view, bool all) {
         list_entries(format, filter, [](const EntryInfo &) { return true; });
         return 0;
     }
-    auto caches = Node().caches(filter);
-    if (all)
+    const Node node;
+    auto caches = node.caches(filter);
+    if (all) {
         add_uncached_processes(caches, filter);
+        node.add_guards(caches, filter);
+    }
     print_rows(format, sum_rows(caches, view, all));
     return 0;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The command line of pindown(1).
 #include "commands.hpp"
+#include "stack_proof.hpp"
 #include "text.hpp"
 
 #include <CLI/CLI.hpp>
@@ -75,7 +76,7 @@ int dispatch(int argc, char **argv) {
     bool all = false;
     bool no_processes = false;
 
-    CLI::App app("Runs programs under the RDMA registration cache, and shows and controls it.",
+    CLI::App app("Keeps stale keys out of RDMA registration caches, and says what it stopped.",
                  "pindown");
     app.set_version_flag("-V,--version", "pindown " PINDOWN_VERSION);
     app.footer("With no command: status. See pindown(1).");
@@ -110,6 +111,9 @@ int dispatch(int argc, char **argv) {
     };
     with_format(&app);
 
+    auto *enable_app = app.add_subcommand("enable", "Guard every process of this node");
+    auto *disable_app = app.add_subcommand("disable", "Undo that");
+
     auto *run_app = app.add_subcommand("run", "Run a program under the shim, or the guard");
     run_app->add_flag("--preset", run_options.preset,
                       "Only guard the caches of MPI, UCX and libfabric");
@@ -120,14 +124,16 @@ int dispatch(int argc, char **argv) {
     add_text(run_app, "--max-bytes", "SIZE", run_options.max_bytes, "Cache at most this much");
     add_text(run_app, "--report", "FILE", run_options.report,
              "Write a verdict there, as JSON if it ends in .json; - is stderr");
+    run_app->add_flag("--overwrite", run_options.overwrite, "Let the report replace a file");
     run_app->add_flag("-j,--json", format.json, "Write the report as JSON");
     run_app->footer("The program and its arguments follow, best after --.");
 
-    auto *report_app =
-        with_filter(app.add_subcommand("report", "Say whether the cache helped a job"));
+    auto *report_app = with_filter(
+        app.add_subcommand("report", "Say whether a job was guarded, and what was stopped"));
     report_app->add_option("files", words, "Reports to sum; else this node's last ten minutes");
+    report_app->add_flag("--all-steps", all, "With --job: all of it, however long ago");
 
-    with_filter(app.add_subcommand("status", "Show totals, and who has pinned the most"));
+    with_filter(app.add_subcommand("status", "Show what is guarded, and who has pinned the most"));
     auto *ls_app = with_view(app.add_subcommand("ls", "List what is cached"));
 
     auto *top_app = with_view(app.add_subcommand("top", "Watch what is cached"));
@@ -156,6 +162,10 @@ int dispatch(int argc, char **argv) {
     auto *metrics_app = app.add_subcommand("metrics", "Print metrics for Prometheus");
     add_text(metrics_app, "-o,--output", "FILE", output, "Replace this file atomically");
     metrics_app->add_flag("--no-processes", no_processes, "Leave out the series of each process");
+
+    // For doctor, which needs a process that has the guard and one stack.
+    auto *prove_app = app.add_subcommand("prove")->group("");
+    prove_app->add_option("stack", view)->required();
 
     app.add_subcommand("help", "Explain a command, as its --help does");
     std::string help_flag = "--help";
@@ -187,10 +197,16 @@ int dispatch(int argc, char **argv) {
         throw std::invalid_argument(error.what() + std::string("; see 'pindown --help'"));
     }
 
+    if (*enable_app)
+        return enable();
+    if (*disable_app)
+        return disable();
     if (*run_app)
         return run(format, run_options);
+    if (*prove_app)
+        return prove_in_this_process(view);
     if (*report_app)
-        return report(format, filter, words);
+        return report(format, filter, all, words);
     if (!*doctor_app)
         filter.name_what_is_absent();
     if ((*ls_app || *top_app) && all && parse_view(view) != View::process)

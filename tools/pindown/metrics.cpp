@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // metrics: Prometheus's text format.
 #include "commands.hpp"
+#include "files.hpp"
+#include "safety.hpp"
 #include "text.hpp"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
-#include <system_error>
 
 namespace pindown::tool {
 namespace {
@@ -78,6 +78,22 @@ std::string process_metrics(const std::vector<CacheInfo> &caches) {
     return text;
 }
 
+// The gauges reach back ten minutes, so that no scrape misses a short job.
+std::string guard_metrics(const Node &node) {
+    const Safety safety = recent_safety(node, {});
+    std::string text = single("guarded_processes",
+                              "Those that run, or ended in the last ten minutes.", safety.guarded);
+    text +=
+        header("unguarded_processes", "Those whose stack may use a stale key, over the same time.");
+    for (const Exposure &exposure : exposures)
+        if (exposure.guard != 0)
+            text += fmt::format("pindown_unguarded_processes{{reason=\"{}\"}} {}\n", exposure.word,
+                                safety.*exposure.processes);
+    return text + single("stale_keys_total",
+                         "Hits that would have moved wrong bytes, and were stopped.",
+                         std::max<uint64_t>(node.info().stale_keys, safety.stale_keys));
+}
+
 std::string node_metrics(bool with_processes) {
     const Node node;
     pindown_ioc_node info = node.info();
@@ -96,7 +112,7 @@ std::string node_metrics(bool with_processes) {
     for (const CacheInfo &cache : caches)
         add(total, cache);
 
-    std::string text = single("caches", "Open caches.", caches.size());
+    std::string text = guard_metrics(node) + single("caches", "Open caches.", caches.size());
     text += single("node_used_bytes", "The charge against the node's limit.", info.used.bytes);
     text += single("node_limit_bytes", "The node's limit.", info.node_limit.bytes);
     for (const Family &family : families)
@@ -108,35 +124,17 @@ std::string node_metrics(bool with_processes) {
     return with_processes ? text + process_metrics(caches) : text;
 }
 
-// The collector must never read half a file.
-void replace_file(const std::string &path, const std::string &text) {
-    struct stat old {};
-    if (stat(path.c_str(), &old) == 0 && !S_ISREG(old.st_mode))
-        throw std::invalid_argument("'" + path + "' is not a regular file");
-    std::string draft = path + ".XXXXXX";
-    const int fd = mkstemp(draft.data());
-    if (fd < 0)
-        throw std::system_error(errno, std::generic_category(), "cannot write " + path);
-    errno = ENOSPC; // what a short write means
-    const bool written =
-        write(fd, text.data(), text.size()) == std::ssize(text) && fchmod(fd, 0644) == 0;
-    if (close(fd) != 0 || !written || rename(draft.c_str(), path.c_str()) != 0) {
-        const int error = errno;
-        unlink(draft.c_str());
-        throw std::system_error(error, std::generic_category(), "cannot write " + path);
-    }
-}
-
 } // namespace
 
 int metrics(const std::optional<std::string> &path, bool with_processes) {
     // Failing for want of the module would leave the collector with the last good file for ever.
     const bool is_up = access(device_path, F_OK) == 0;
     std::string text = single("up", "Whether the module is loaded.", is_up);
+    text += single("enabled", "Whether every process loads the guard.", is_enabled());
     if (is_up)
         text += node_metrics(with_processes);
     if (path)
-        replace_file(*path, text);
+        replace_file(*path, text, 0644); // the collector must never read half a file
     else
         fmt::print("{}", text);
     return 0;

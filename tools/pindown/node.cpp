@@ -61,11 +61,48 @@ std::vector<CacheInfo> Node::query(const Filter &filter, uint32_t flags) const {
     }
 }
 
-// In this order, so that a cache which ends meanwhile is seen at least once.
-void Node::update_recent(CachesById &caches, const Filter &filter) const {
-    for (const uint32_t flags : {0U, PINDOWN_QUERY_ENDED})
-        for (const CacheInfo &cache : query(filter, flags))
-            caches[cache.id] = cache;
+// An older module knows of no guards.
+CachesById Node::guards(const Filter &filter) const {
+    CachesById guards;
+    try {
+        for (const CacheInfo &process : query(filter, PINDOWN_QUERY_GUARDS))
+            guards[process.id] = process;
+    } catch (const std::system_error &error) {
+        if (error.code() != std::errc::invalid_argument)
+            throw;
+    }
+    return guards;
+}
+
+void Node::add_guards(std::vector<CacheInfo> &caches, const Filter &filter) const {
+    std::map<uint32_t, size_t> first_of_process;
+    for (size_t index = 0; index < caches.size(); index++)
+        first_of_process.try_emplace(caches[index].pid, index);
+    for (auto [id, process] : guards(filter)) {
+        if (process.running == 0)
+            continue;
+        process.id = 0;
+        if (const auto [first, is_new] = first_of_process.try_emplace(process.pid, caches.size());
+            is_new)
+            caches.push_back(process);
+        else
+            add(caches[first->second], process);
+    }
+}
+
+pindown_job_sums Node::job_sums(const Filter &filter) const {
+    pindown_ioc_job job{};
+    job.uid = filter.user ? find_user(*filter.user) : PINDOWN_ANY_USER;
+    filter.job.value_or("").copy(job.job, sizeof job.job - 1);
+    call(fd_, PINDOWN_IOC_JOB, job);
+    return job.sums;
+}
+
+void Node::record_unguarded(pindown_guard why) const {
+    pindown_ioc_guard guard{};
+    guard.guard = why;
+    job_label().copy(guard.job, sizeof guard.job - 1);
+    call(fd_, PINDOWN_IOC_GUARD, guard);
 }
 
 void Node::each_entry(const CacheInfo &cache,
@@ -91,8 +128,9 @@ uint32_t Node::flush(const CacheInfo &cache) const {
 
 void add(CacheInfo &sum, const CacheInfo &cache) {
     for (auto amount : {&CacheInfo::entries, &CacheInfo::bytes, &CacheInfo::held_entries,
-                        &CacheInfo::held_bytes, &CacheInfo::idle_bytes})
+                        &CacheInfo::held_bytes, &CacheInfo::idle_bytes, &CacheInfo::stale_keys})
         sum.*amount += cache.*amount;
+    sum.guard = std::max(sum.guard, cache.guard);
     using Counters = pindown_counters;
     for (auto counter :
          {&Counters::hits, &Counters::misses, &Counters::registrations, &Counters::rechecks,

@@ -41,8 +41,15 @@ public:
     [[nodiscard]] std::vector<CacheInfo> caches(const Filter &filter = {}) const {
         return query(filter, 0);
     }
-    // Adds or replaces those, and the ones that have ended in the last ten minutes.
-    void update_recent(CachesById &caches, const Filter &filter) const;
+    // These two go back ten minutes. The second has the guards of running processes too.
+    [[nodiscard]] std::vector<CacheInfo> ended_caches(const Filter &filter) const {
+        return query(filter, PINDOWN_QUERY_ENDED);
+    }
+    [[nodiscard]] CachesById guards(const Filter &filter) const;
+    // Gives each running process's guard to its first cache, or to a new one with no id.
+    void add_guards(std::vector<CacheInfo> &caches, const Filter &filter) const;
+    [[nodiscard]] pindown_job_sums job_sums(const Filter &filter) const;
+    void record_unguarded(pindown_guard why) const; // of this process
     void each_entry(const CacheInfo &cache,
                     const std::function<void(const EntryInfo &)> &visit) const;
     // Gives the number of entries that went.

@@ -37,6 +37,8 @@ struct Field {
 
 using Row = std::vector<Field>;
 
+inline void append(Row &row, const Row &more) { row.insert(row.end(), more.begin(), more.end()); }
+
 // Prints rows of the same fields as they come, so that a long listing needs little memory.
 class Listing {
 public:

@@ -44,24 +44,30 @@ bool is_static(std::ifstream &file) {
     return true;
 }
 
-bool is_set(const std::string &assignment) {
-    const size_t equals = assignment.find('=');
-    return assignment.substr(equals + 1) == (getenv(assignment.substr(0, equals).c_str()) ?: "");
+bool is_switched_on(const char *name) { return std::string_view(getenv(name) ?: "") == "1"; }
+
+void record_for_verdict(pindown_guard why) {
+    try {
+        Node().record_unguarded(why);
+    } catch (const std::system_error &) { // NOLINT(bugprone-empty-catch): there is no verdict then
+    }
 }
 
 } // namespace
 
 bool may_run_if_static(const std::string &program) {
     std::ifstream file(find_in_path(program), std::ios::binary);
-    if (is_set("PINDOWN_DISABLE=1") || !is_static(file))
+    if (!is_static(file))
         return true;
     std::ostringstream bytes;
     bytes << file.seekg(0).rdbuf();
-    const bool required = is_set("PINDOWN_REQUIRE=1");
+    const bool required = is_switched_on("PINDOWN_REQUIRE");
     bool guarded = true;
     for (const guard::KnownStack &stack : guard::known_stacks) {
         if (stack.has_remedy() || bytes.view().find(stack.text) == std::string_view::npos)
             continue;
+        if (is_switched_on("PINDOWN_DISABLE"))
+            return record_for_verdict(PINDOWN_UNGUARDED_DISABLED), true;
         guarded = false;
         fmt::print(
             stderr,
@@ -70,6 +76,8 @@ bool may_run_if_static(const std::string &program) {
             stack.name, printable(program), stack.remedy,
             required ? " (PINDOWN_REQUIRE=1 stops the process here)" : "");
     }
+    if (!guarded)
+        record_for_verdict(PINDOWN_UNGUARDED_STATIC);
     return guarded || !required;
 }
 

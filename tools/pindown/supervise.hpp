@@ -7,8 +7,8 @@
 
 namespace pindown::tool {
 
-// Runs start() in a child, passes signals on to it, and gives its status as from waitpid().
-// Meanwhile it calls tick() at least once in each period.
+// Runs start() in a child, passes on the signals that it did not get itself, and gives its status
+// as from waitpid(). Meanwhile it calls tick() at least once in each period.
 int supervise(const std::function<int()> &start, std::chrono::seconds period,
               const std::function<void()> &tick);
 

@@ -3,6 +3,7 @@
 #include "commands.hpp"
 #include "keyboard.hpp"
 #include "processes.hpp"
+#include "safety.hpp"
 #include "text.hpp"
 
 #include <fmt/core.h>
@@ -21,7 +22,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr unsigned short other_lines = 4; // of a frame
+constexpr unsigned short other_lines = 5; // of a frame
 
 // Remembers the counts of the last look. What it did not see then has counted from zero.
 class Rates {
@@ -35,6 +36,8 @@ public:
         auto caches = node_.caches(filter_);
         if (all_)
             add_uncached_processes(caches, filter_);
+        if (view_ == View::process)
+            node_.add_guards(caches, filter_);
         return view_ == View::entry ? busiest_entries(caches, most_rows) : sums(caches, most_rows);
     }
 
@@ -67,7 +70,7 @@ private:
             if (rows.size() == most_rows)
                 break;
             const Events events = recent[key(sum)];
-            Row first = all_ ? pin_fields(sum) : Row();
+            Row first = all_ ? pin_fields(sum) : view_ == View::process ? guard_fields(sum) : Row();
             first.push_back({"hits_per_s", per_second(events.hits)});
             first.push_back({"misses_per_s", per_second(events.misses)});
             Row row = sum_row(view_, sum, first);
@@ -135,10 +138,15 @@ std::string next_column(const Row &row, const std::optional<std::string> &sort) 
     return field == row.end() ? row.front().name : field->name;
 }
 
-std::string title(const Node &node, const std::optional<std::string> &sort, bool with_keys) {
+// The reasons would not fit, and status has them.
+std::string title(const Node &node, const Filter &filter, const std::optional<std::string> &sort,
+                  bool with_keys) {
     const pindown_amount used = node.info().used;
-    return fmt::format("node: {} in {} entries{}{}", size_text(used.bytes), used.entries,
-                       sort ? ", by " + printable(*sort) : "",
+    const Safety safety = recent_safety(node, filter);
+    return fmt::format("last ten minutes: {} guarded, {} not guarded, {} stale keys stopped\n"
+                       "node: {} in {} entries{}{}",
+                       safety.guarded, safety.unguarded, safety.stale_keys, size_text(used.bytes),
+                       used.entries, sort ? ", by " + printable(*sort) : "",
                        with_keys ? "   (s sorts, q quits)" : "");
 }
 
@@ -169,13 +177,13 @@ int top(Format format, const Filter &filter, View view, bool all, TopOptions opt
         rows.resize(std::min(rows.size(), most_rows));
         fit_width(rows, window.ws_col,
                   {"died_of", "entries", "lkey", "pdn", "mode", "access", "hit_rate", "held_bytes",
-                   "hits", "misses_per_s", "device", "cache"});
+                   "hits", "misses_per_s", "device", "cache", "idle_bytes", "cached"});
 
         if (on_screen)
             fmt::print("\033[H\033[J\033[?7l"); // clear, and cut long lines off
         if (!format.json)
             fmt::print("{}{}\n\n", frame && !on_screen ? "\n" : "",
-                       title(rates.node(), options.sort, keyboard.is_open()));
+                       title(rates.node(), filter, options.sort, keyboard.is_open()));
         print_rows(format, rows);
         if (on_screen)
             fmt::print("\033[?7h");

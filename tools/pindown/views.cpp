@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "views.hpp"
 #include "processes.hpp"
+#include "safety.hpp"
 
 #include <fmt/core.h>
 
@@ -8,8 +9,6 @@ namespace pindown::tool {
 namespace {
 
 constexpr bool detail = true;
-
-void append(Row &row, const Row &more) { row.insert(row.end(), more.begin(), more.end()); }
 
 // Local write; remote write, read and atomic; relaxed ordering.
 std::string access_text(uint32_t access) {
@@ -111,7 +110,9 @@ Row sum_row(View view, const CacheInfo &sum, const Row &rates) {
 }
 
 Row pin_fields(const CacheInfo &sum) {
-    return {{"cached", sum.id != 0 ? "yes" : "no"}, {"pinned_bytes", Bytes{pinned_bytes(sum.pid)}}};
+    Row row{{"cached", sum.id != 0 ? "yes" : "no"}, {"pinned_bytes", Bytes{pinned_bytes(sum.pid)}}};
+    append(row, guard_fields(sum));
+    return row;
 }
 
 Row entry_row(const CacheInfo &cache, const EntryInfo &entry, const Row &rates) {

@@ -14,7 +14,8 @@ std::string (*key_of(View view))(const CacheInfo &);
 
 // The fields of rates go in front of the totals.
 Row sum_row(View view, const CacheInfo &sum, const Row &rates = {});
-// For the process view with --all: whether the process has a cache, and all that it has pinned.
+// For the process view with --all: whether the process has a cache, all that it has pinned, and its
+// guard.
 Row pin_fields(const CacheInfo &sum);
 Row entry_row(const CacheInfo &cache, const EntryInfo &entry, const Row &rates = {});
 

@@ -189,6 +189,7 @@ struct pindown_notes {
  * @job: a label for QUERY to repeat: any bytes, ending in a NUL
  * @driver: output, the device's enum rdma_driver_id
  * @in_rdma_cgroup: output, whether an rdma.max may bind the caller
+ * @memory_limit: output, the tightest memory.max over the caller, in bytes
  *
  * The PD cannot be freed until the cache is detached or closed.
  *
@@ -215,6 +216,7 @@ struct pindown_ioc_attach {
 	char job[64];
 	__u32 driver;
 	__u32 in_rdma_cgroup;
+	__aligned_u64 memory_limit;
 };
 
 #define PINDOWN_IOC_ATTACH PINDOWN_IOC(0)
@@ -642,6 +644,7 @@ struct pindown_amount {
  * @node_limit: for all caches together
  * @used: the charge against @node_limit
  * @closed: the counters of all caches that are gone; zero without CAP_SYS_ADMIN
+ * @stale_keys: the sum over every GUARD; likewise
  *
  * The settings are module parameters.
  */
@@ -656,6 +659,7 @@ struct pindown_ioc_node {
 	struct pindown_amount node_limit;
 	struct pindown_amount used;
 	struct pindown_counters closed;
+	__aligned_u64 stale_keys;
 };
 
 #define PINDOWN_IOC_NODE PINDOWN_IOC(11)
@@ -856,14 +860,20 @@ struct pindown_ioc_bequeath {
 
 /* The ioctls below work on any descriptor, and need no cache of the caller's. */
 
+/* Ask only whether every page that is mapped in the range now is pinned. */
+#define PINDOWN_ASK_PINNED	(1U << 0)
+
 /**
  * struct pindown_ioc_check - whether evicting could help a registration
  * @size: sizeof(struct pindown_ioc_check)
  * @access: enum ibv_access_flags
  * @start: first byte
  * @length: bytes
+ * @flags: PINDOWN_ASK_PINNED, or zero
+ * @reserved: zero
  *
  *   EINVAL      empty or overflowing range
+ *   ESTALE      with PINDOWN_ASK_PINNED, a page is absent or not pinned
  *   ENOMEM      the range alone exceeds RLIMIT_MEMLOCK
  *   EFAULT      the range is not mapped, or not with these rights
  *   EOPNOTSUPP  this memory is never cached, and the kernel may refuse to pin it
@@ -874,6 +884,8 @@ struct pindown_ioc_check {
 	__u32 access;
 	__aligned_u64 start;
 	__aligned_u64 length;
+	__u32 flags;
+	__u32 reserved;
 };
 
 #define PINDOWN_IOC_CHECK PINDOWN_IOC(18)
@@ -972,13 +984,15 @@ enum pindown_guard {
 	PINDOWN_UNGUARDED_STATIC,	/* the stack is linked into something else */
 	PINDOWN_UNGUARDED_HOOKS,	/* it can rely on its own hooks only */
 	PINDOWN_UNGUARDED_FAILED,	/* the guard could not get in front of it */
+	PINDOWN_UNGUARDED_DISABLED,	/* the job has opted out */
 };
 
 /**
  * struct pindown_ioc_guard - say whether this process is guarded, for QUERY to repeat
  * @size: sizeof(struct pindown_ioc_guard)
  * @guard: enum pindown_guard
- * @stale_keys: how many hits, so far, would have used pages that had been replaced
+ * @stale_keys: how many hits, so far, would have used pages that had been replaced.
+ *              One call raises the count by 65,536 at most.
  * @id: 0 at first; on return, the value for the next call
  * @reserved: zero
  * @job: as for ATTACH
@@ -995,5 +1009,47 @@ struct pindown_ioc_guard {
 };
 
 #define PINDOWN_IOC_GUARD PINDOWN_IOC(25)
+
+/**
+ * struct pindown_job_sums - what the processes of a job have done on this node
+ * @guards: how many have called GUARD, by their worst enum pindown_guard
+ * @stale_keys: theirs
+ * @processes: how many have had a cache that has ended. The rest are of those caches.
+ * @counters: as in QUERY
+ * @misses: likewise, with the peak of each process once
+ * @passed_on: likewise
+ * @passed_on_by_policy: likewise
+ */
+struct pindown_job_sums {
+	__aligned_u64 guards[8];
+	__aligned_u64 stale_keys;
+	__aligned_u64 processes;
+	struct pindown_counters counters;
+	struct pindown_misses misses;
+	__aligned_u64 passed_on;
+	__aligned_u64 passed_on_by_policy;
+};
+
+#define PINDOWN_ANY_USER 0xffffffffU
+
+/**
+ * struct pindown_ioc_job - the sums of a job, however long it has run
+ * @size: sizeof(struct pindown_ioc_job)
+ * @uid: its user, or PINDOWN_ANY_USER. Only CAP_SYS_ADMIN sees another user's.
+ * @job: its label. A process counts for the part of its own label before any slash.
+ * @sums: output; zero for a job that is not known
+ *
+ * The 512 jobs of a user that were last active are kept, and 2,048 in all.
+ *
+ *   EINVAL  @job has no NUL
+ */
+struct pindown_ioc_job {
+	__u32 size;
+	__u32 uid;
+	char job[64];
+	struct pindown_job_sums sums;
+};
+
+#define PINDOWN_IOC_JOB PINDOWN_IOC(26)
 
 #endif
