@@ -2,7 +2,7 @@
 // usage: differential-resources SHIM PROGRAMS [FIRST SEED [POLICY]]
 //
 // Measures what each generated program needs with plain verbs, and runs it under the shim with no
-// more than that and the headroom of docs/guarantees.md. The first that fails is shrunk.
+// more than that and the headroom of docs/programs.md. The first that fails is shrunk.
 #include "differential/job.hpp"
 #include "support/cgroup.hpp"
 

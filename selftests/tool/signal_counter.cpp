@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // usage: signal-counter [own-group]. Prints "ready", and then the number of each signal that comes,
-// until SIGQUIT. A shell or Perl would count two that come together as one.
+// until SIGRTMAX, which is taken last. A shell or Perl would count two that come together as one.
 #include <unistd.h>
 
 #include <csignal>
@@ -13,6 +13,6 @@ int main(int argc, char ** /*argv*/) {
     if (argc > 1)
         setpgid(0, 0);
     std::cout << "ready" << std::endl;
-    for (int number = 0; (number = sigwaitinfo(&all, nullptr)) != SIGQUIT;)
+    for (int number = 0; (number = sigwaitinfo(&all, nullptr)) != SIGRTMAX;)
         std::cout << number << std::endl;
 }
