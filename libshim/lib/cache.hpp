@@ -103,6 +103,9 @@ pindown_lease lease_of(ibv_mr *uncached);
 pindown_lease lease_of(Window &window);
 void undo_hold(pindown_cache &cache, uint32_t slot);
 
+// room.cpp: whether the arguments, the mappings and RLIMIT_MEMLOCK all allow a registration.
+bool can_pin(Wanted wanted);
+
 // miss.cpp
 bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lease &lease);
 int acquire_slowly(pindown_cache &cache, Wanted wanted, OnMiss on_miss, pindown_lease *lease);

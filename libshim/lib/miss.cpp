@@ -2,7 +2,7 @@
 // All that a hit does not do: ask the kernel, and failing that libibverbs.
 #include "cache.hpp"
 #include "error.hpp"
-#include "verbs.hpp"
+#include "private.hpp"
 
 #include <cstring>
 
@@ -115,6 +115,8 @@ int register_anyhow(pindown_cache &cache, Wanted wanted, pindown_lease &lease) {
         // A window and its queue would take the room that was just made.
         if ((attempt == 1 || !wanted.fenced) && from_cache(cache, wanted, 0, lease))
             break;
+        if (cache.attached())
+            pindown_private_prefault(wanted.addr, wanted.length, wanted.iova, wanted.access);
         if (ibv_mr *mr = verbs::reg_mr(cache.verbs, cache.pd, const_cast<void *>(wanted.addr),
                                        wanted.length, wanted.iova, wanted.access)) {
             lease = lease_of(mr);
@@ -139,6 +141,8 @@ bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lea
         policy_forbids(table, wanted))
         return false;
 
+    if ((flags & PINDOWN_ACQUIRE_PROBE) == 0)
+        pindown_private_prefault(wanted.addr, wanted.length, wanted.iova, wanted.access);
     pindown_ioc_acquire command{};
     command.flags = flags | miss_flags(cache);
     command.start = reinterpret_cast<uintptr_t>(wanted.addr);

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <ctime>
 #include <mutex>
 
 namespace pindown {
@@ -70,6 +71,32 @@ public:
 
 private:
     pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+};
+
+// For a path that cannot afford to block signals. A handler may then stop the holder for good, as
+// by exit(), so nobody waits long: each caller has another way. Zeroed memory is one that is
+// unlocked.
+class ImpatientMutex {
+public:
+    bool try_lock() {
+        if (pthread_mutex_trylock(&mutex_) == 0)
+            return true;
+        timespec end{};
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        end.tv_sec += __atomic_load_n(&is_stuck_, __ATOMIC_RELAXED) ? 0 : 2;
+        const bool locked = pthread_mutex_clocklock(&mutex_, CLOCK_MONOTONIC, &end) == 0;
+        __atomic_store_n(&is_stuck_, !locked, __ATOMIC_RELAXED);
+        return locked;
+    }
+
+    void unlock() {
+        __atomic_store_n(&is_stuck_, false, __ATOMIC_RELAXED);
+        pthread_mutex_unlock(&mutex_);
+    }
+
+private:
+    pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+    bool is_stuck_ = false;
 };
 
 // Interruptions wait while it is held. Zeroed memory is one that is unlocked.

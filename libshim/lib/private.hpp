@@ -29,6 +29,10 @@ int pindown_private_acquire_own(pindown_cache *cache, const void *addr, size_t l
 bool pindown_private_was_replaced(pindown_cache *cache, pindown_lease lease, const void *addr,
                                   size_t length);
 
+// Comes before a registration. If that is of a large pool whose pages are missing, it brings them
+// in.
+void pindown_private_prefault(const void *addr, size_t length, uint64_t iova, unsigned access);
+
 // pindown_make_room() for a thread that may hold a provider's lock. It destroys nothing itself.
 int pindown_private_yield(int error);
 

@@ -133,6 +133,13 @@ bool is_mistake(int error, Wanted wanted) {
 
 } // namespace
 
+bool pindown::can_pin(Wanted wanted) {
+    const auto start = reinterpret_cast<uintptr_t>(wanted.addr);
+    pindown_ioc_check check{sizeof check, wanted.access, start, wanted.length, 0, 0};
+    return (start - wanted.iova) % getpagesize() == 0 &&
+           node_ioctl(PINDOWN_IOC_CHECK, &check) == 0 && !over_memlock(ENOMEM, wanted.length);
+}
+
 int pindown_make_room(int error) { return is_exhaustion(error) ? make_room(error, 0, false) : 0; }
 
 int pindown_private_yield(int error) {

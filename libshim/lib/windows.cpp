@@ -35,9 +35,20 @@ void push(Window *&list, Window &window) { window.next = std::exchange(list, &wi
 Window *pop(Window *&list) { return list == nullptr ? nullptr : std::exchange(list, list->next); }
 
 // The whole of one call: libibverbs' failures within it are not the shim's to mend.
-struct Locked {
-    std::lock_guard<Mutex> lock;
-    verbs::InCall inside{};
+class Locked {
+public:
+    explicit Locked(ImpatientMutex &mutex) : lock_(mutex, std::try_to_lock) {}
+
+    // If so, it has set pindown_last_error().
+    [[nodiscard]] bool failed() const {
+        return !lock_ &&
+               (fail(EAGAIN, "a thread has stopped within a call on memory windows"), true);
+    }
+
+private:
+    NoCancel no_cancel_;
+    std::unique_lock<ImpatientMutex> lock_;
+    verbs::InCall inside_;
 };
 
 } // namespace
@@ -101,14 +112,20 @@ Window *Windows::make() {
 }
 
 // EIO means that the device has been removed, and the window with it.
-int Windows::destroy(Window &window) {
+int Windows::deallocate(Window &window) {
     const int error = ibv_dealloc_mw(window.mw);
     if (error != 0 && error != EIO)
         return error;
     window.mw = nullptr;
     nr_windows_--;
-    push(spare_, window);
     return 0;
+}
+
+int Windows::destroy(Window &window) {
+    const int error = deallocate(window);
+    if (error == 0)
+        push(spare_, window);
+    return error;
 }
 
 void Windows::retire(Window &window) {
@@ -139,18 +156,19 @@ Window *Windows::take(uint64_t mr_made_at) {
 }
 
 bool Windows::exist() {
-    const Locked locked{std::lock_guard(mutex_)};
-    return try_a_window();
+    const Locked locked(mutex_);
+    return !locked.failed() && try_a_window();
 }
 
 bool Windows::prepare() {
-    const Locked locked{std::lock_guard(mutex_)};
-    return open_queue() && (idle_ != nullptr || nr_retired_ >= taking_turns || !is_resting());
+    const Locked locked(mutex_);
+    return !locked.failed() && open_queue() &&
+           (idle_ != nullptr || nr_retired_ >= taking_turns || !is_resting());
 }
 
 Window *Windows::bind(const Binding &binding) {
-    const Locked locked{std::lock_guard(mutex_)};
-    if (!open_queue())
+    const Locked locked(mutex_);
+    if (locked.failed() || !open_queue())
         return nullptr;
     leases_++;
     Window *window = take(binding.mr_made_at);
@@ -177,14 +195,16 @@ Window *Windows::bind(const Binding &binding) {
 }
 
 int Windows::unbind(Window &window, uint32_t rkey, pindown_lease &entry) {
-    const Locked locked{std::lock_guard(mutex_)};
+    const Locked locked(mutex_);
     if (window.binding.entry.token == 0 || window.rkey != rkey)
         return fail(EINVAL, "the lease is not held: was it released already?");
     // rxe's provider reads the MR even for a bind to nothing.
     const ibv_mw_bind_info nothing{window.binding.range.mr, 0, 0, 0};
-    if (!open_queue() || !(queue_.bind(window.mw, nothing) ||
-                           refuse("the device refused to unbind a memory window"))) {
-        if (int error = destroy(window))
+    if (locked.failed() || !open_queue() ||
+        !(queue_.bind(window.mw, nothing) ||
+          refuse("the device refused to unbind a memory window"))) {
+        // That ends the key too. A leased window is in no list, so it needs no lock.
+        if (int error = locked.failed() ? deallocate(window) : destroy(window))
             return failf(error, "cannot end a memory window: %s", strerror(error));
     } else if (bind_over_any_mr() || window.keys_used + 2 > keys_per_window) {
         retire(window);
@@ -219,7 +239,9 @@ int Windows::send_through_window(char *page, size_t size) {
 }
 
 int Windows::prove_local_use() {
-    const Locked locked{std::lock_guard(mutex_)};
+    const Locked locked(mutex_);
+    if (locked.failed())
+        return EAGAIN;
     const size_t size = getpagesize();
     void *page = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
@@ -230,22 +252,27 @@ int Windows::prove_local_use() {
 }
 
 Binding Windows::find(uint32_t rkey) {
-    std::lock_guard lock(mutex_);
-    for (const Window *window = all_; window != nullptr; window = window->older)
+    const Locked locked(mutex_);
+    for (const Window *window = locked.failed() ? nullptr : all_; window != nullptr;
+         window = window->older)
         if (window->binding.entry.token != 0 && window->rkey == rkey)
             return window->binding;
     return {};
 }
 
 bool Windows::is_long_unused() {
-    std::lock_guard lock(mutex_);
+    const Locked locked(mutex_);
+    if (locked.failed())
+        return false;
     if (std::exchange(used_, false))
         seen_in_use_ = now();
     return now() - seen_in_use_ > unused_after;
 }
 
 void Windows::drop_idle() {
-    const Locked locked{std::lock_guard(mutex_)};
+    const Locked locked(mutex_);
+    if (locked.failed())
+        return;
     queue_.close();
     destroy_retired(0);
     while (idle_ != nullptr)
@@ -254,7 +281,9 @@ void Windows::drop_idle() {
 }
 
 void Windows::close(bool device_open) {
-    const Locked locked{std::lock_guard(mutex_)};
+    const Locked locked(mutex_);
+    if (locked.failed())
+        return;
     if (device_open)
         queue_.close();
     while (all_ != nullptr) {

@@ -83,16 +83,18 @@ private:
     Window *take(uint64_t mr_made_at);
     Window *take_retired();
     int send_through_window(char *page, size_t size);
+    int deallocate(Window &window);
     int destroy(Window &window);
     void retire(Window &window);
     void destroy_retired(uint64_t leases_ago);
 
     Device device_{};
-    Mutex mutex_;
+    ImpatientMutex mutex_;
     BindQueue queue_;
     Window *all_ = nullptr, *idle_ = nullptr, *spare_ = nullptr;
     Window *first_retired_ = nullptr, *last_retired_ = nullptr;
-    size_t nr_windows_ = 0, nr_retired_ = 0;
+    std::atomic<size_t> nr_windows_{0};
+    size_t nr_retired_ = 0;
     uint64_t leases_ = 0;
     bool used_ = false; // since is_long_unused() last looked
     Time seen_in_use_, retry_at_;

@@ -14,6 +14,8 @@ namespace {
 
 ibv_mr *pass_on(const Verbs &verbs, ibv_pd *pd, void *addr, size_t length, uint64_t iova,
                 unsigned access) {
+    if (settings().caches_programs())
+        pindown_private_prefault(addr, length, iova, access);
     ibv_mr *mr = retry([&] { return verbs.reg_mr(pd, addr, length, iova, access); },
                        [&](int error) {
                            return pindown_make_room_to_register(error, addr, length, iova, access);

@@ -8,6 +8,10 @@
 #include "support/model.hpp"
 #include "support/unseen.hpp"
 
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
 #include <filesystem>
 #include <set>
 
@@ -103,6 +107,44 @@ BOOST_AUTO_TEST_CASE(a_change_of_rights_opens_no_other_pages_to_peers) {
     BOOST_TEST(open_to_peers(beside) == 0);
     BOOST_TEST(rkey_moves(loop, buffer.bytes().last(page), beside->rkey));
     BOOST_TEST((ibv_dereg_mr(replaced) == 0 && ibv_dereg_mr(beside) == 0));
+}
+
+BOOST_AUTO_TEST_CASE(a_buffer_that_comes_back_costs_no_system_call) {
+    NEEDS_OWN_KEYS;
+    if (prctl(PR_GET_SECCOMP) < 0)
+        return skip("the kernel has no seccomp");
+    BOOST_TEST(in_child([] {
+                   Verbs own;
+                   const auto part = own.buffer.bytes().first(page);
+                   bool works = true;
+                   for (int turn = 0; turn < 40; turn++) {
+                       if (turn == 20 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) != 0)
+                           return 1;
+                       works &= own.use(part);
+                   }
+                   return static_cast<int>(syscall(SYS_exit, works ? 0 : 1));
+               }) == 0);
+}
+
+// Most of the loop's time is spent under the lock of the windows.
+BOOST_AUTO_TEST_CASE(a_handler_that_interrupts_a_lease_can_end_the_other_keys) {
+    NEEDS_OWN_KEYS;
+    for (int round = 0; round < 2; round++) {
+        apart([] {
+            static Contract &own = *new Contract;
+            static ibv_mr *held = own.again(own.bytes);
+            for (int turn = 0; turn < 20; turn++)
+                own.use(own.buffer.bytes().last(page));
+            signal(SIGALRM, [](int) {
+                const uint32_t key = held->rkey;
+                _exit(ibv_dereg_mr(held) == 0 && own.loop.remote_read(own.iova, 1, key).empty()
+                          ? 0
+                          : 1);
+            });
+            for (ualarm(20'000, 0);;)
+                own.use(own.buffer.bytes().last(page));
+        });
+    }
 }
 
 BOOST_AUTO_TEST_CASE(nor_does_work_that_was_posted_before) {

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-SHIM_TESTS := shim rdma_cgroup held_pins yielding processes library_mode providers manners headroom
+SHIM_TESTS := shim rdma_cgroup held_pins yielding processes library_mode providers manners headroom pools
 FIND_STAND_IN := -Wl,-rpath,'$$ORIGIN:$$ORIGIN/../lib'
 core-tests: $(call boost_suite,shim,$(SHIM_TESTS:%=selftests/shim/%.cpp),$(FIND_STAND_IN))
 $(BUILD)/selftests/shim: | $(call program,selftests/shim-lives,selftests/shim/lives.cpp $(SUPPORT),$(FIND_STAND_IN))

@@ -40,17 +40,21 @@ bool contains(const std::vector<std::string> &names, const std::string &name) {
 Worker::Libraries libraries_for(const std::string &subject) {
     const fs::path peers = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "bench";
     fs::path path;
-    if (subject == "shim") {
-        Dl_info library{};
-        dladdr(reinterpret_cast<void *>(&pindown_open), &library);
-        path = fs::path(library.dli_fname).replace_filename("libpindown-preload.so");
-    } else if (subject == "ucx" || subject.starts_with("ofi-")) {
-        path = peers / (subject + ".so");
-    }
+    Dl_info library{};
+    dladdr(reinterpret_cast<void *>(&pindown_open), &library);
+    const fs::path ours = fs::path(library.dli_fname).parent_path();
+    const bool is_shim = subject == "shim" || subject == "default";
+    if (is_shim)
+        path = ours / "libpindown-preload.so";
+    else if (subject.starts_with("ucx"))
+        path = peers / "ucx.so";
+    else if (subject.starts_with("ofi-"))
+        path = peers / (subject == "ofi-uffd" ? "ofi-uffd.so" : "ofi-memhooks.so");
     if (!path.empty() && !fs::exists(path))
         throw std::runtime_error(fmt::format("{}: {} is missing; `make {}` builds it", subject,
-                                             path.string(),
-                                             subject == "shim" ? "all" : "bench-programs"));
+                                             path.string(), is_shim ? "all" : "bench-programs"));
+    if (subject.ends_with("-guarded"))
+        path = (ours / "libpindown-guard.so").native() + ":" + path.native();
     // These need the rdma-core that came with the peers.
     return {path, subject == "odp" || subject.starts_with("ofi-") ? peers / "lib" : ""};
 }
@@ -181,16 +185,18 @@ void add_options(CLI::App &app, Options &options) {
     std::string footer = "Works:\n";
     for (const Work &work : works()) {
         work_names.push_back(work.name);
-        footer += fmt::format("  {:<14}{}\n", work.name, work.title);
+        footer += fmt::format("  {:<21}{}\n", work.name, work.title);
     }
     app.footer(footer + "\nA cell is a median, with half the distance between the quartiles.");
     auto list = [&](const char *name, auto &values, const char *help) {
         return app.add_option(name, values, help)->delimiter(',')->capture_default_str();
     };
     list("--works", options.works, "What to measure")->check(CLI::IsMember(work_names));
-    list("--subjects", options.subjects, "Whom to measure; ofi is libfabric")
-        ->check(CLI::IsMember({"verbs", "library", "shim", "fenced", "atomics", "floor", "ucx",
-                               "ofi-memhooks", "ofi-uffd", "odp", "offline"}));
+    list("--subjects", options.subjects,
+         "Whom to measure; ofi is libfabric, and default the shim with no policy named")
+        ->check(CLI::IsMember({"verbs", "library", "shim", "default", "ucx-guarded", "ofi-guarded",
+                               "fenced", "atomics", "floor", "ucx", "ofi-memhooks", "ofi-uffd",
+                               "odp", "offline"}));
     list("--sizes", options.sizes, "Buffer sizes")->transform(size);
     list("--entries", options.entries, "For interior, scale and loop")
         ->check(CLI::Range(1, 1000000));

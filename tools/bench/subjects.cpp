@@ -150,6 +150,7 @@ public:
     explicit Shim(const Settings &settings) : domain_(settings.device) {
         // The shim fails open, and plain verbs must not be timed under its name.
         static std::byte probe;
+        deregister({register_range(domain_.pd(), {&probe, 1})});
         ibv_mr *mr = register_range(domain_.pd(), {&probe, 1});
         bool cached = mr->handle == UINT32_MAX;
         deregister({mr});
@@ -226,7 +227,7 @@ std::unique_ptr<Subject> make_subject(const std::string &name, const Settings &s
         return std::make_unique<Verbs>(settings);
     if (name == "odp")
         return std::make_unique<OnDemand>(settings);
-    if (name == "shim")
+    if (name == "shim" || name == "default")
         return std::make_unique<Shim>(settings);
     if (name == "library")
         return std::make_unique<Library>(settings);

@@ -45,7 +45,10 @@ Worker::Worker(std::string subject, const std::string &device, const Libraries &
         dup2(ends[1], STDIN_FILENO);
         dup2(STDERR_FILENO, STDOUT_FILENO); // UCX logs there
         setenv("LD_PRELOAD", libraries.preload.c_str(), 1);
-        setenv("PINDOWN_REMOTE", "exact", 0); // it caches on every device, as the peers do
+        // exact caches on every device, as the peers do.
+        setenv("PINDOWN_REMOTE", subject_ == "default" ? "fenced" : "exact",
+               subject_ == "default" ? 1 : 0);
+        setenv("PINDOWN_REQUIRE", "1", 1); // or a peer might be timed as guarded, and not be
         if (!libraries.path.empty())
             setenv("LD_LIBRARY_PATH", libraries.path.c_str(), 1);
         // Whether a buffer gets huge pages is luck, which would differ between subjects.

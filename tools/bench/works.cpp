@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The timed works.
-#include "memory.hpp"
+#include "counters.hpp"
 #include "work.hpp"
 
 #include <linux/io_uring.h>
@@ -16,6 +16,7 @@
 #include <ctime>
 #include <future>
 #include <latch>
+#include <optional>
 #include <random>
 #include <thread>
 
@@ -64,12 +65,21 @@ void run_on_cpu(size_t index) {
 }
 
 class SubjectTrial : public Trial {
+public:
+    // From now on a sample has counts in place of the time.
+    void start_counting() { counters_.emplace(); }
+
 protected:
     SubjectTrial(const std::string &name, const Settings &settings)
         : subject_(make_subject(name, settings)) {}
 
     // The time of each operation, and its registrations, which show that it is what it claims.
     Sample measure(size_t count, auto operations, clockid_t clock = CLOCK_MONOTONIC) {
+        if (counters_) {
+            const auto [calls, umrs, commands] = counters_->during(operations);
+            const auto each = static_cast<double>(count);
+            return {calls / each, umrs / each, commands / each};
+        }
         uint64_t before = subject_->registrations();
         double ns = time_each(count, operations, clock);
         auto made = static_cast<double>(subject_->registrations() - before);
@@ -84,7 +94,8 @@ protected:
             subject_->flush();
         });
         subject_->reopen();
-        sample[0] -= time_each(count, [&] { subject_->flush(); });
+        std::ranges::transform(sample, measure(count, [&] { subject_->flush(); }), sample.begin(),
+                               std::minus());
         subject_->reopen();
         return sample;
     }
@@ -95,19 +106,43 @@ protected:
     }
 
     std::unique_ptr<Subject> subject_;
+    std::optional<Counters> counters_;
 };
 
 class Hit : public SubjectTrial {
 public:
     Hit(const std::string &name, const Settings &settings, const Case &point)
-        : SubjectTrial(name, settings), buffer_(1, point.size),
-          repeats_(repeats_for(*subject_, buffer_.all(), 3e6)) {}
+        : SubjectTrial(name, settings), buffer_(1, point.size) {
+        subject_->cycle(buffer_.all(), name == "default" ? 16 : 1); // until it has all its windows
+        repeats_ = repeats_for(*subject_, buffer_.all(), 3e6);
+    }
 
     Sample sample() override { return measure_hits(buffer_.all(), repeats_); }
 
 private:
     Buffers buffer_;
     size_t repeats_;
+};
+
+// A second use of the same range would be a hit, so each is a page shorter than the last.
+template <bool is_resident>
+class Pool : public SubjectTrial {
+public:
+    Pool(const std::string &name, const Settings &settings, const Case &point)
+        : SubjectTrial(name, settings), size_(point.size) {}
+
+    Sample sample() override {
+        const Range pool = map(size_ -= page, is_resident ? MAP_POPULATE : 0);
+        Held held{};
+        const double ns = time_each(1, [&] { held = subject_->acquire(pool); });
+        subject_->release(held);
+        subject_->flush();
+        unmap(pool);
+        return {ns};
+    }
+
+private:
+    size_t size_;
 };
 
 // io_uring's rings stand in for a GPU's memory: verbs pins them, and pindown never caches them.
@@ -467,6 +502,14 @@ std::unique_ptr<Trial> prepare(const std::string &subject, const Settings &setti
     return std::make_unique<Kind>(subject, settings, point);
 }
 
+template <class Kind>
+std::unique_ptr<Trial> prepare_counted(const std::string &subject, const Settings &settings,
+                                       const Case &point) {
+    auto trial = std::make_unique<Kind>(subject, settings, point);
+    trial->start_counting();
+    return trial;
+}
+
 } // namespace
 
 const std::vector<Work> &works() {
@@ -477,7 +520,10 @@ const std::vector<Work> &works() {
         names.insert(names.end(), more.begin(), more.end());
         return names;
     };
-    static const Names real = with(caches, {"verbs", "shim"});
+    static const Names real =
+        with(caches, {"verbs", "shim", "default", "ucx-guarded", "ofi-guarded"});
+    static const Names counts = {"system_calls", "umrs", "commands"},
+                       ours = {"verbs", "library", "shim", "default"};
     // clang-format off
     static const std::vector<Work> all = {
         {"hit", "acquire and release one buffer, again and again",
@@ -486,6 +532,14 @@ const std::vector<Work> &works() {
          Axis::size, timed, with(real, {"fenced", "odp"}), prepare<Miss>},
         {"invalidation", "release a buffer, unmap it, and deregister it",
          Axis::size, {"ns"}, with(real, {"odp"}), prepare<Invalidation>},
+        {"hit-counts", "the same three, in what they ask of the kernel and of the model of mlx5",
+         Axis::size, counts, real, prepare_counted<Hit>},
+        {"miss-counts", "", Axis::size, counts, real, prepare_counted<Miss>},
+        {"invalidation-counts", "", Axis::size, counts, real, prepare_counted<Invalidation>},
+        {"fresh-pool", "acquire memory that has never been touched",
+         Axis::size, {"ns"}, ours, prepare<Pool<false>>},
+        {"resident-pool", "the same, once its pages are there",
+         Axis::size, {"ns"}, ours, prepare<Pool<true>>},
         {"churn", "map, acquire, release, unmap",
          Axis::size, timed, with(real, {"odp"}), prepare<Churn>},
         {"cut", "unmap and map a page in the midst of a large mapping, and acquire its neighbour",

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <pindown.h>
 
+#include <algorithm>
 #include <map>
 #include <sstream>
 
@@ -27,6 +28,12 @@ Fault joined() { return Fault("holds more than one report: give each a file of i
 // Each name's values, as text.
 using Fields = std::multimap<std::string, std::string>;
 
+// A script that has passed a report on may have made 2.0 of 2.
+std::string text_of(const nlohmann::json &value) {
+    const std::string text = value.is_null() ? "-" : value.dump();
+    return value.is_number_float() && text.ends_with(".0") ? text.substr(0, text.size() - 2) : text;
+}
+
 Fields read_json(const std::string &text) {
     using Json = nlohmann::json;
     Fields fields;
@@ -40,7 +47,7 @@ Fields read_json(const std::string &text) {
                                   if (depth == 1 && event == Json::parse_event_t::key)
                                       name = value;
                                   else if (depth == 1 && event == Json::parse_event_t::value)
-                                      fields.emplace(name, value.is_null() ? "-" : value.dump());
+                                      fields.emplace(name, text_of(value));
                                   return true;
                               });
     } catch (const Json::parse_error &error) {
@@ -136,7 +143,9 @@ std::string read_report(const std::string &path) {
         throw std::runtime_error(fmt::format(
             "there is no {}: each rank has its own report, so name them all, from {} on", path,
             first.native()));
-    const std::string text = read_small_file(path), byte_order_mark = "\xef\xbb\xbf";
+    constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+    std::string text = read_small_file(path);
+    std::ranges::replace(text, '\r', '\n');
     return text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
 }
 
