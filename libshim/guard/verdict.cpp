@@ -44,6 +44,9 @@ std::atomic<uint64_t> stale_keys;
 
 // By a descriptor of its own, so that none stays open. Whoever is at it already will look again.
 void tell_module() {
+    // As for doctor's trials, which are no job.
+    if (strcmp(setting("PINDOWN_JOB") ?: "", "-") == 0)
+        return;
     const int error = errno;
     const NoCancel no_cancel;
     const pid_t pid = getpid();
@@ -198,7 +201,10 @@ void unguarded_without_module(const char *stack, int error) {
 
 void count_stale_key(bool urgent) {
     constexpr uint64_t at_least_every = 64;
-    if (++stale_keys % at_least_every == 0 || urgent)
+    const uint64_t count = ++stale_keys;
+    if (count == 1)
+        explain("it has stopped a stale key");
+    if (count % at_least_every == 0 || urgent)
         tell_module();
 }
 

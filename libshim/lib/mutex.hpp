@@ -81,10 +81,10 @@ public:
     bool try_lock() {
         if (pthread_mutex_trylock(&mutex_) == 0)
             return true;
-        timespec end{};
-        clock_gettime(CLOCK_MONOTONIC, &end);
+        timespec end{}; // of the wall clock, since ThreadSanitizer knows no other wait
+        clock_gettime(CLOCK_REALTIME, &end);
         end.tv_sec += __atomic_load_n(&is_stuck_, __ATOMIC_RELAXED) ? 0 : 2;
-        const bool locked = pthread_mutex_clocklock(&mutex_, CLOCK_MONOTONIC, &end) == 0;
+        const bool locked = pthread_mutex_timedlock(&mutex_, &end) == 0;
         __atomic_store_n(&is_stuck_, !locked, __ATOMIC_RELAXED);
         return locked;
     }

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -27,23 +28,32 @@ struct Pool {
     uintptr_t start, end;
     std::atomic<uintptr_t> next;
     cpu_set_t cpus;
+    bool must_bind;  // a helper to those
     PlainMutex gate; // held while threads are made, which needs the mmap lock for writing
 };
 
-// By samples, so that a pool which is resident pays next to nothing.
+// By samples, so that a pool which is resident pays next to nothing. Not by mincore(), for which
+// systemd's usual seccomp filter kills a service.
 size_t estimate_missing(const Pool &pool) {
-    constexpr size_t samples = 16;
-    const size_t part = (pool.end - pool.start) / samples, page = getpagesize();
+    constexpr size_t samples = 8;
+    constexpr uint64_t present = uint64_t{1} << 63;
+    const size_t part = (pool.end - pool.start) / samples;
+    const int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
     size_t missing = 0;
     for (uintptr_t at = pool.start + part / 2; at < pool.end; at += part)
-        if (unsigned char state = 0;
-            mincore(std::bit_cast<void *>(at & -page), page, &state) == 0 && (state & 1) == 0)
+        if (uint64_t entry = 0; pread(fd, &entry, sizeof entry,
+                                      static_cast<off_t>(at / getpagesize() * sizeof entry)) > 0 &&
+                                (entry & present) == 0)
             missing += part;
+    close(fd);
     return missing;
 }
 
 // A page goes to the NUMA node of the CPU that faults it, so only the caller's own node may help.
-bool find_cpus(cpu_set_t &cpus) {
+bool find_cpus(Pool &pool) {
+    cpu_set_t &cpus = pool.cpus;
     unsigned node = 0;
     std::array<char, 512> text{};
     cpu_set_t allowed;
@@ -57,7 +67,7 @@ bool find_cpus(cpu_set_t &cpus) {
     std::ignore = read(fd, text.data(), text.size() - 1);
     close(fd);
 
-    // Such as "0-15,64-79". One that was cut off does not end in a comma or a newline.
+    // Such as "0-15,64-79". A number at the very end may have been cut off.
     CPU_ZERO(&cpus);
     for (char *rest = text.data(); *rest >= '0' && *rest <= '9'; rest++) {
         const unsigned long first = strtoul(rest, &rest, 10),
@@ -68,7 +78,9 @@ bool find_cpus(cpu_set_t &cpus) {
             CPU_SET(cpu, &cpus);
     }
     CPU_AND(&cpus, &cpus, &allowed);
-    return true;
+    pool.must_bind = !CPU_EQUAL(&cpus, &allowed);
+    // A seccomp filter may kill for that call too.
+    return CPU_COUNT(&cpus) > 1 && (!pool.must_bind || prctl(PR_GET_SECCOMP) <= 0);
 }
 
 void populate(Pool &pool) {
@@ -83,19 +95,19 @@ void help(void *argument) {
     auto &pool = *static_cast<Pool *>(argument);
     pool.gate.lock();
     pool.gate.unlock();
-    if (sched_setaffinity(0, sizeof pool.cpus, &pool.cpus) == 0)
+    if (!pool.must_bind || sched_setaffinity(0, sizeof pool.cpus, &pool.cpus) == 0)
         populate(pool);
 }
 
 [[gnu::noinline]] void prefault(Wanted wanted) {
     const auto addr = reinterpret_cast<uintptr_t>(wanted.addr),
                start = addr & -static_cast<size_t>(getpagesize());
-    Pool pool{start, addr + wanted.length, start & -chunk, {}, {}};
-    const size_t worth = pool.end > start ? estimate_missing(pool) / least_for_a_thread : 0;
+    Pool pool{start, addr + wanted.length, start & -chunk, {}, false, {}};
     const NoCancel no_cancel;
+    const size_t worth = pool.end > start ? estimate_missing(pool) / least_for_a_thread : 0;
     // A registration that verbs will refuse at once must not fill the memory first.
-    if (worth < 2 || !find_cpus(pool.cpus) || CPU_COUNT(&pool.cpus) < 2 ||
-        madvise(nullptr, 0, populate_write) != 0 || !can_pin(wanted))
+    if (worth < 2 || !find_cpus(pool) || madvise(nullptr, 0, populate_write) != 0 ||
+        !can_pin(wanted))
         return;
 
     std::array<pthread_t, most_helpers> helpers{};

@@ -2,8 +2,12 @@
 // A fresh pool is faulted in by several threads, and the program can tell only by the time.
 #include "apart.hpp"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pindown.hpp>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <filesystem>
 
@@ -92,6 +96,24 @@ BOOST_AUTO_TEST_CASE(it_goes_on_without_threads) {
         BOOST_REQUIRE(setrlimit(RLIMIT_NPROC, &none) == 0);
         BOOST_REQUIRE(!other_threads_fault(
             [&] { BOOST_REQUIRE(pindown::test::use(own.pd(), pool.bytes())); }));
+    });
+}
+
+BOOST_AUTO_TEST_CASE(a_hardened_service_survives_it) {
+    if (prctl(PR_GET_SECCOMP) < 0)
+        return skip("the kernel has no seccomp");
+    apart([] {
+        const Device own;
+        const Buffer pool(pool_size);
+        sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mincore, 2, 0),
+                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setaffinity, 1, 0),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)};
+        const sock_fprog filter{std::size(steps), steps};
+        BOOST_REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+                      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+        BOOST_REQUIRE(pindown::test::use(own.pd(), pool.bytes()));
     });
 }
 

@@ -23,12 +23,12 @@ def native:
   (paired("hit"; "ucx"; "library"; true) | min | at_least("a hit: UCX / library"; 2)),
   (paired("hit"; "ucx"; "shim"; true) | min | at_least("a hit: UCX / shim under exact"; 1.5));
 
-def guard($name; $guarded; $alone; $hit):
-  (ratios("hit"; $guarded; $alone; true) | max | at_most("a hit in \($name): guarded / alone"; $hit)),
-  (ratios("miss"; $guarded; $alone; true) | max | at_most("a miss in \($name): guarded / alone"; 1.08));
+def guard($name; $bound):
+  [.results[] | select(.work | startswith($name)) | .guarded / .alone] | max | at_most("\($name): guarded / alone"; $bound);
+
+def stacks: guard("UCX, a hit"; 1.03), guard("libfabric, a hit"; 1.08), guard("UCX, a miss", "libfabric, a miss"; 1.08);
 
 def driver:
-  guard("UCX"; "ucx-guarded"; "ucx"; 1.03),
   (ratios("hit"; "verbs"; "default"; true) | min | at_least("a reused buffer: verbs / default"; 3)),
   ([rows("hit-counts"; "default") | .system_calls.median + .commands.median] | max
     | at_most("its system calls and firmware commands"; 0));
@@ -48,7 +48,7 @@ def traces:
 (.[] | "| \(.part) " + (
   (select(.part == "native") | native),
   (select(.part | startswith("mlx5")) | driver),
-  (select(.part == "stacks") | guard("libfabric"; "ofi-guarded"; "ofi-memhooks"; 1.08)),
+  (select(.part == "stacks") | stacks),
   (select(.part == "pool") | pool),
   (select(.part == "icount" or .part == "adapter") | misses),
   (select(.part == "traces" or .part == "adapter") | traces),

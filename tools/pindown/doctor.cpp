@@ -312,6 +312,7 @@ private:
 } // namespace
 
 int doctor(Format format, const std::optional<std::string> &device) {
+    setenv("PINDOWN_JOB", no_job, 1);
     std::vector<Row> rows;
     bool failed = false;
     for (const auto &[check, result, detail, fix] : Doctor().examine(device)) {

@@ -29,6 +29,9 @@ struct Filter {
 // By name or number. Throws std::invalid_argument if there is none.
 uid_t find_user(const std::string &user);
 
+// The label of a process that is to stay out of every verdict.
+inline constexpr auto no_job = "-";
+
 // That of this process, as the guard and the library take it.
 std::string job_label();
 

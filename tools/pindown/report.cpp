@@ -117,7 +117,8 @@ JobCounts count_all_steps(const Filter &filter) {
 void JobRecords::update(const Node &node, const Filter &filter) {
     for (const auto &some : {node.caches(filter), node.ended_caches(filter)})
         for (const CacheInfo &cache : some)
-            caches[cache.id] = cache;
+            if (std::string_view(cache.job) != no_job)
+                caches[cache.id] = cache;
     for (const auto &[id, process] : node.guards(filter))
         guards[id] = process;
 }

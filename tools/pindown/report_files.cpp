@@ -144,7 +144,7 @@ std::string read_report(const std::string &path) {
             "there is no {}: each rank has its own report, so name them all, from {} on", path,
             first.native()));
     constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-    std::string text = read_small_file(path);
+    std::string text = read_small_file(path == "-" ? "/dev/stdin" : path);
     std::ranges::replace(text, '\r', '\n');
     return text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
 }

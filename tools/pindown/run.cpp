@@ -103,6 +103,8 @@ std::string guard_path() { return fs::path(shim_path()).replace_filename("libpin
 int run(Format format, RunOptions options) {
     if (options.command.empty())
         throw std::invalid_argument("run needs a command: pindown run [OPTION]... -- COMMAND...");
+    if (options.report == "--")
+        throw std::invalid_argument("--report needs the name of a file, or - for standard error");
     if (options.overwrite && !options.report)
         throw std::invalid_argument("--overwrite goes with --report");
     if (options.stats)

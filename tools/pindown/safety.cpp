@@ -50,8 +50,8 @@ std::string safety_verdict(const Safety &safety) {
                                         : count == 1        ? "command"
                                                             : "commands",
                                         exposure.why, exposure.remedy));
-    // Without the module nothing counts a command's processes.
-    if (const uint64_t all = safety.guarded + safety.unguarded; all > safety.no_module)
+    if (const uint64_t all = safety.guarded + safety.unguarded;
+        safety.guarded + safety.stale_keys != 0)
         parts.push_back(fmt::format("{} of {} {} guarded; {} stale key{} stopped", safety.guarded,
                                     all, processes(all), safety.stale_keys,
                                     safety.stale_keys == 1 ? "" : "s"));

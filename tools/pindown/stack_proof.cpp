@@ -5,7 +5,6 @@
 #include "../../libshim/guard/fabric_abi.hpp"
 #include "child.hpp"
 #include "commands.hpp"
-#include "safety.hpp"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -97,14 +96,16 @@ Proof prove(const Use &use) {
         return {"", Outcome::untried, "it pins no memory here, so the guard was not tried"};
     if (!pins_new_pages())
         return {"", Outcome::stale, "it kept a stale key after a remap"};
-    Filter own;
-    own.pid = getpid();
-    const Safety safety = recent_safety(Node(), own);
-    if (safety.guarded == 0)
-        return {"", Outcome::untried, "right pages after a remap, but " + safety_verdict(safety)};
-    return {"", Outcome::guarded,
-            safety.stale_keys != 0 ? "the guard stopped a stale key after a remap"
-                                   : "guarded, with the right pages after a remap"};
+    return {"", Outcome::guarded, "the right pages after a remap"};
+}
+
+// What the guard has said in that process completes it.
+Proof proof_from(const Stack &stack, Outcome outcome, const std::string &output) {
+    if (outcome == Outcome::guarded && output.find("is not guarded") != std::string::npos)
+        return {stack.name, Outcome::untried, "it says that it is not guarded"};
+    if (outcome == Outcome::guarded && output.find("has stopped a stale key") != std::string::npos)
+        return {stack.name, outcome, "the guard stopped a stale key after a remap"};
+    return {stack.name, outcome, output.substr(output.rfind('\n') + 1)};
 }
 
 } // namespace
@@ -130,12 +131,12 @@ std::vector<Proof> prove_stacks() {
         const Ended ended = run_child({"/proc/self/exe", "prove", stack.name}, [] {
             preload(guard_path());
             unsetenv("PINDOWN_DISABLE");
+            setenv("PINDOWN_EXPLAIN", "1", 1);
         });
         const auto outcome =
             static_cast<Outcome>(WIFEXITED(ended.status) ? WEXITSTATUS(ended.status) : -1);
         if (outcome == Outcome::guarded || outcome == Outcome::stale || outcome == Outcome::untried)
-            proofs.push_back(
-                {stack.name, outcome, ended.output.substr(ended.output.rfind('\n') + 1)});
+            proofs.push_back(proof_from(stack, outcome, ended.output));
         else if (outcome != Outcome::absent)
             proofs.push_back({stack.name, Outcome::untried, "it crashed or hung under the guard"});
     }

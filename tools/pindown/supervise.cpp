@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 #include <deque>
 #include <fstream>
@@ -137,6 +138,9 @@ int supervise(const std::function<int()> &start, std::chrono::seconds period,
         sigprocmask(SIG_SETMASK, &saved, nullptr);
         return start();
     });
+    // A pipe's other end must see it when the program closes these.
+    std::ignore = freopen("/dev/null", "r", stdin);
+    std::ignore = freopen("/dev/null", "w", stdout);
     // After the program, which would miss a signal that the witness got before its start.
     const Witness witness(awaited);
     Unmatched ours, witnessed;
