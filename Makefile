@@ -51,8 +51,8 @@ tests: core-tests
 NO_BTF := CONFIG_DEBUG_INFO_BTF_MODULES= CONFIG_PAHOLE_VERSION= PAHOLE_VERSION=
 MODULE_DIR = $(abspath $(BUILD))/kmod/$(KERNEL)
 module:
-	@mkdir -p $(MODULE_DIR)/kmod
-	@ln -sfr uapi $(MODULE_DIR)/ && ln -sfr kmod/* $(MODULE_DIR)/kmod/
+	@mkdir -p $(MODULE_DIR)
+	@ln -sfr uapi $(MODULE_DIR)/ && cp -rsf "$(CURDIR)/kmod" $(MODULE_DIR)/
 	$(MAKE) -C $(KDIR) M=$(MODULE_DIR)/kmod modules $(NO_BTF)
 
 demo:

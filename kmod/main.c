@@ -4,9 +4,15 @@
 #include <linux/module.h>
 #include <linux/nospec.h>
 
-#include "cache.h"
+#include "attach/attach.h"
+#include "cache/cache.h"
 #include "compat.h"
-#include "watch.h"
+#include "limits/limits.h"
+#include "mm/mm.h"
+#include "owner/owner.h"
+#include "report/report.h"
+#include "request/request.h"
+#include "watch/watch.h"
 
 /* An open file: a cache, a monitor or neither, once and for all. */
 struct descriptor {

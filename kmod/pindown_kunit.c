@@ -11,10 +11,10 @@
 #include <linux/prandom.h>
 #include <linux/sizes.h>
 
-#include "account.c"
-#include "ghosts.c"
-#include "lru.c"
-#include "size.c"
+#include "base/size.c"
+#include "cache/account.c"
+#include "cache/ghosts.c"
+#include "cache/lru.c"
 
 #define NR_ITEMS 64
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * What the kernel offers. This file is no part of the module: probe.sh compiles
- * it with the module's flags, and writes the answers to probed.h for compat.h.
+ * it with the module's flags, and writes the answers to probed.h for compat*.h.
  *
  * A probe has two halves. The first must compile only with the feature, and the
  * second only without it. So a probe that fails for any other reason stops the

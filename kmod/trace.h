@@ -7,7 +7,7 @@
 
 #include <linux/tracepoint.h>
 
-#include "cache.h"
+#include "cache/cache.h"
 
 TRACE_DEFINE_ENUM(PINDOWN_CAUSE_UNMAP);
 TRACE_DEFINE_ENUM(PINDOWN_CAUSE_CHANGE);

@@ -55,7 +55,8 @@ install: installables
 	sed -i 's|](docs/|](|g; s|](\.\./C|](C|g' "$(DESTDIR)$(DATADIR)/doc/pindown"/*.md
 	$(call put,docs/plots/*,$(DATADIR)/doc/pindown/plots)
 	packaging/install-man "$(DESTDIR)$(DATADIR)/man" docs/man/*
-	$(call put,$(wildcard kmod/Kbuild kmod/probe.sh kmod/*.[ch]),$(PREFIX)/src/pindown-$(VERSION)/kmod)
+	for file in kmod/Kbuild kmod/probe.sh kmod/*.[ch] kmod/*/*.[ch]; do \
+		install -D -m 644 $$file "$(DESTDIR)$(PREFIX)/src/pindown-$(VERSION)/$$file" || exit; done
 	$(call put,uapi/linux/pindown.h,$(PREFIX)/src/pindown-$(VERSION)/uapi/linux)
 	$(call fill_in,dkms.conf,$(PREFIX)/src/pindown-$(VERSION))
 	@# Debian 12's DKMS runs `make clean` here, and complains if it finds no Kbuild.

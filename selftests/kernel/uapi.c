@@ -473,7 +473,7 @@ static struct pindown_job_sums job_sums(const char *label, uint32_t uid)
 	struct pindown_ioc_job request = { .uid = uid };
 	int fd = open_pindown();
 
-	strcpy(request.job, label);
+	snprintf(request.job, sizeof(request.job), "%s", label);
 	if (call_as_released(fd, PINDOWN_IOC_JOB, &request))
 		abort();
 	close(fd);
