@@ -206,7 +206,7 @@ struct pindown_cache *pindown_attach(const struct pindown_ioc_attach *cmd)
 		return cache;
 	strscpy(cache->identity.job, cmd->job, sizeof(cache->identity.job));
 	err = pindown_table_init(&cache->table) ?: pindown_ghosts_init(&cache->ghosts, 0) ?:
-	      join_device(cache, cmd);
+	      pindown_collector_init(cache) ?: join_device(cache, cmd);
 	if (err) {
 		pindown_cache_put(cache);
 		return ERR_PTR(err);

@@ -6,7 +6,6 @@
 
 /* By id, from attach to close. */
 DEFINE_XARRAY_ALLOC1(pindown_caches);
-struct kmem_cache *pindown_usage_slab;
 
 /**
  * pindown_cache_get() - a reference to the first cache in a range of ids

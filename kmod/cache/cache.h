@@ -78,7 +78,7 @@ struct pindown_node_usage {
 	unsigned long last_request;	/* jiffies */
 
 	atomic_long_t unpinning;	/* of entries that are done with, and still pinned */
-	unsigned long last_unpin;	/* jiffies; or when that stopped being zero */
+	unsigned long last_unpin;	/* jiffies: the last unpin, or when this wait began */
 	atomic_long_t unpinned;		/* for reclaim, and not yet reported to it */
 };
 
@@ -308,7 +308,6 @@ static inline const struct pindown_owner_ops *pindown_owner_of(const struct pind
 
 /* cache.c */
 extern struct xarray pindown_caches;
-extern struct kmem_cache *pindown_usage_slab;
 typedef void pindown_entry_fn(struct pindown_entry *entry, void *arg);
 struct pindown_cache *pindown_cache_get(struct xarray *caches, unsigned long *id,
 					unsigned long last);
@@ -340,6 +339,8 @@ void pindown_charge_pinned_pages(struct pindown_entry *entry);
 void pindown_uncharge_entry(struct pindown_entry *entry);
 void pindown_finish_uncharge(struct pindown_entry *entry);
 void pindown_finish_uncharges(struct pindown_cache *cache);
+/* usage.c */
+extern struct kmem_cache *pindown_usage_slab;
 extern wait_queue_head_t pindown_reclaim_wait;
 
 /* slack.c */

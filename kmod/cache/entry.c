@@ -125,7 +125,7 @@ static void unlink_entry(struct pindown_entry *entry, enum pindown_cause cause)
 
 	leave_ghost(entry, cause);
 	pindown_span_mute(&entry->span);
-	rb_erase(&entry->index, &cache->index);
+	pindown_index_remove(entry);
 	if (entry->state == PINDOWN_LIVE) {
 		WRITE_ONCE(entry->slot->serial, 0);
 		pindown_lru_del(&cache->lru, &entry->lru);

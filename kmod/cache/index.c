@@ -37,7 +37,7 @@ static bool sorts_before(const struct pindown_range *a, const struct pindown_ran
 }
 
 /**
- * pindown_index_add() - make an entry findable, until rb_erase()
+ * pindown_index_add() - make an entry findable
  * @entry: in no index
  */
 void pindown_index_add(struct pindown_entry *entry)
@@ -52,6 +52,15 @@ void pindown_index_add(struct pindown_entry *entry)
 	}
 	rb_link_node(&entry->index, parent, link);
 	rb_insert_color(&entry->index, root);
+}
+
+/**
+ * pindown_index_remove() - undo pindown_index_add()
+ * @entry: in its cache's index
+ */
+void pindown_index_remove(struct pindown_entry *entry)
+{
+	rb_erase(&entry->index, &entry->cache->index);
 }
 
 /* The last entry that does not sort after @key, whatever its kind. */

@@ -10,8 +10,9 @@ int pindown_table_place(struct pindown_entry *entry);
 
 /* index.c */
 void pindown_index_add(struct pindown_entry *entry);
+void pindown_index_remove(struct pindown_entry *entry);
 
-/* charge.c */
+/* usage.c */
 void pindown_unpinning_begins(struct pindown_entry *entry);
 void pindown_unpinning_ends(struct pindown_entry *entry);
 

@@ -56,16 +56,9 @@ struct pindown_split {
 	unsigned int nr_held;
 };
 
-/* The thread that deregisters for the process's caches, where user space owns the MRs. */
-struct pindown_collector {
-	wait_queue_head_t wait;		/* for it, and for those who wait for it */
-	atomic_t calls;			/* how often it was given work */
-	bool present;
-};
-
 struct pindown_watcher {
 	struct mmu_notifier notifier;
-	struct pindown_collector collector;
+	void *client_data;		/* set once by a client, and freed with the watcher */
 
 	/* Guards what follows, the spans, and whatever the clients' ops touch. */
 	spinlock_t lock;

@@ -329,7 +329,6 @@ static struct mmu_notifier *alloc_watcher(struct mm_struct *mm)
 	}
 	spin_lock_init(&watcher->lock);
 	INIT_LIST_HEAD(&watcher->walks);
-	init_waitqueue_head(&watcher->collector.wait);
 	atomic_inc(&nr_watchers);
 	return &watcher->notifier;
 }
@@ -340,6 +339,7 @@ static void free_watcher(struct mmu_notifier *notifier)
 
 	WARN_ON_ONCE(watcher->spans.rb_root.rb_node);
 	pindown_split_free(&watcher->split);
+	kfree(watcher->client_data);
 	kfree(watcher);
 	if (atomic_dec_and_test(&nr_watchers))
 		wake_up_var(&nr_watchers);

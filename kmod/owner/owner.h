@@ -21,6 +21,7 @@ extern const struct pindown_owner_ops pindown_kernel_owner;
 extern const struct pindown_owner_ops pindown_user_owner;
 int pindown_commit(struct pindown_cache *cache, const struct pindown_ioc_commit *cmd);
 int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie);
+int pindown_collector_init(struct pindown_cache *cache);
 void pindown_wake_collector(struct pindown_cache *cache);
 void pindown_wait_for_work(struct pindown_cache *cache, struct pindown_ioc_wait *cmd);
 void pindown_wait_for_collector(struct pindown_cache *cache, unsigned long deadline);

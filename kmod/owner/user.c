@@ -9,19 +9,50 @@
 #include "owner.h"
 #include "request/request.h"
 
+/* The thread that deregisters for all caches of an address space. */
+struct pindown_collector {
+	wait_queue_head_t wait;		/* for it, and for those who wait for it */
+	atomic_t calls;			/* how often it was given work */
+	bool present;
+};
+
+/**
+ * pindown_collector_init() - make room for the collector, if this is the process's first cache
+ * @cache: new
+ *
+ * Context: May sleep.
+ * Return: 0 or -ENOMEM.
+ */
+int pindown_collector_init(struct pindown_cache *cache)
+{
+	struct pindown_collector *collector = kzalloc(sizeof(*collector), GFP_KERNEL_ACCOUNT);
+
+	if (!collector)
+		return -ENOMEM;
+	init_waitqueue_head(&collector->wait);
+	if (cmpxchg(&cache->watcher->client_data, NULL, collector))
+		kfree(collector);
+	return 0;
+}
+
+static struct pindown_collector *collector_of(const struct pindown_cache *cache)
+{
+	return READ_ONCE(cache->watcher->client_data);
+}
+
 /**
  * pindown_wake_collector() - end the WAIT of a cache's process
  * @cache: the cache
  */
 void pindown_wake_collector(struct pindown_cache *cache)
 {
-	atomic_inc(&cache->watcher->collector.calls);
-	wake_up_all(&cache->watcher->collector.wait);
+	atomic_inc(&collector_of(cache)->calls);
+	wake_up_all(&collector_of(cache)->wait);
 }
 
 static bool has_collector(const struct pindown_cache *cache)
 {
-	return READ_ONCE(cache->watcher->collector.present) && !READ_ONCE(cache->watcher->exited);
+	return READ_ONCE(collector_of(cache)->present) && !READ_ONCE(cache->watcher->exited);
 }
 
 /* A collector may be slow on purpose, so it can hold up only its own user. */
@@ -128,7 +159,7 @@ int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie)
 	if (!flags)
 		pindown_entry_free(entry);
 	if (list_empty(&cache->reaper.retired))
-		wake_up_all(&cache->watcher->collector.wait);
+		wake_up_all(&collector_of(cache)->wait);
 	return 0;
 }
 
@@ -141,7 +172,7 @@ int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie)
  */
 void pindown_wait_for_work(struct pindown_cache *cache, struct pindown_ioc_wait *cmd)
 {
-	struct pindown_collector *collector = &cache->watcher->collector;
+	struct pindown_collector *collector = collector_of(cache);
 
 	WRITE_ONCE(collector->present, true);
 	wait_event_interruptible_timeout(collector->wait,
@@ -162,6 +193,6 @@ void pindown_wait_for_collector(struct pindown_cache *cache, unsigned long deadl
 	long left = deadline - jiffies;
 
 	if (left > 0 && has_collector(cache))
-		wait_event_killable_timeout(cache->watcher->collector.wait,
+		wait_event_killable_timeout(collector_of(cache)->wait,
 					    list_empty(&cache->reaper.retired), left);
 }

@@ -89,11 +89,16 @@ static void give_up_keeping(struct pindown_entry *entry)
 	pindown_finish_uncharge(entry);
 }
 
-static void grow_ghosts(struct pindown_cache *cache, unsigned long nr_entries)
+static void grow_ghosts(struct pindown_cache *cache)
 {
+	unsigned long nr_entries = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_ENTRIES);
 	struct pindown_ghosts ghosts;
+	bool too_few;
 
-	if (pindown_ghosts_init(&ghosts, nr_entries))
+	pindown_lock(cache);
+	too_few = pindown_ghosts_too_few(&cache->ghosts, nr_entries);
+	pindown_unlock(cache);
+	if (!too_few || pindown_ghosts_init(&ghosts, nr_entries))
 		return;
 	pindown_lock(cache);
 	swap(cache->ghosts, ghosts);
@@ -127,6 +132,35 @@ static u64 count_evictions(const struct pindown_cache *cache)
 	       READ_ONCE(cache->counters.deaths[PINDOWN_CAUSE_MERGE]);
 }
 
+/* The watch comes first, so that the mappings cannot change unseen after their check. */
+static int watch_and_check(struct pindown_entry *entry, const struct pindown_range *want)
+{
+	struct pindown_cache *cache = entry->cache;
+
+	pindown_lock(cache);
+	entry->reason = pindown_miss_reason(cache, want);
+	pindown_span_watch(cache->watcher, &entry->span);
+	pindown_unlock(cache);
+	return pindown_check_range(cache, &entry->range);
+}
+
+/* The entry may be wider than the request, and its caller will hold all of it. */
+static int reserve_slack(struct pindown_entry *entry, const struct pindown_range *want)
+{
+	pindown_allow_parts_early(entry);
+	return pindown_allow_part(entry, want) ? 0 : -EDQUOT;
+}
+
+static void make_room(struct pindown_entry *entry)
+{
+	struct pindown_cache *cache = entry->cache;
+	u64 evictions = count_evictions(cache);
+
+	kill_covered(cache, &entry->range);
+	charge_if_it_fits(entry);
+	pindown_reap_for_miss(cache, count_evictions(cache) != evictions);
+}
+
 /**
  * pindown_prepare() - a pending entry: watched and charged, where it can be
  * @cache: attached, and of the current process
@@ -141,36 +175,19 @@ struct pindown_entry *pindown_prepare(struct pindown_cache *cache,
 				      const struct pindown_range *range,
 				      const struct pindown_range *want, u32 nr_slots)
 {
-	unsigned long nr_entries = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_ENTRIES);
 	struct pindown_entry *entry = pindown_entry_new(cache, range, nr_slots);
-	bool too_few_ghosts;
-	u64 evictions;
 	int err;
 
 	if (IS_ERR(entry))
 		return entry;
 	entry->miss_began = ktime_get_ns();
-	pindown_lock(cache);
-	entry->reason = pindown_miss_reason(cache, want);
-	too_few_ghosts = pindown_ghosts_too_few(&cache->ghosts, nr_entries);
-	pindown_span_watch(cache->watcher, &entry->span);
-	pindown_unlock(cache);
-	err = pindown_check_range(cache, range);
-	if (!err) {
-		pindown_allow_parts_early(entry);
-		err = pindown_allow_part(entry, want) ? 0 : -EDQUOT;
-	}
+	err = watch_and_check(entry, want) ?: reserve_slack(entry, want);
 	if (err) {
 		pindown_entry_free(entry);
 		return ERR_PTR(err);
 	}
-
-	if (too_few_ghosts)
-		grow_ghosts(cache, nr_entries);
-	evictions = count_evictions(cache);
-	kill_covered(cache, range);
-	charge_if_it_fits(entry);
-	pindown_reap_for_miss(cache, count_evictions(cache) != evictions);
+	grow_ghosts(cache);
+	make_room(entry);
 	pindown_sweep_later(cache);
 	return entry;
 }
