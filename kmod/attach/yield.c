@@ -49,7 +49,7 @@ int pindown_check(const struct pindown_ioc_check *cmd)
 	return err;
 }
 
-/* A PD, or with no file the caller's job. */
+/* Whose idle entries must go: those of one PD or, with no file, of the caller's job. */
 struct claim {
 	struct file *uverbs;
 	u32 pd_handle;

@@ -198,7 +198,7 @@ static unsigned long count_bytes(struct pindown_accounts *accounts,
 {
 	struct pindown_account **of = accounts->of;
 	long own = uncovered(&of[PINDOWN_CACHE]->ranges, &charge->in_cache);
-	/* What the cache covers, so does its process. */
+	/* Bytes that the cache is charged for already are charged to its process too. */
 	long shared = own ? uncovered(&of[PINDOWN_PROCESS]->ranges, &charge->in_process) : 0;
 
 	lockdep_assert_held(pindown_charge_lock(accounts));

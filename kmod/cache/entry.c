@@ -100,7 +100,7 @@ void pindown_link_entry(struct pindown_entry *entry)
 	WRITE_ONCE(usage->bytes, usage->bytes + pindown_charge_size(&entry->charge));
 }
 
-/* In the meantime the next miss may do the work, with no task to wake. */
+/* One tick later: if a miss comes first it reaps, and no worker has to be woken. */
 static void wake_reaper(struct pindown_cache *cache)
 {
 	queue_delayed_work(pindown_wq, &cache->reaper.work, 1);

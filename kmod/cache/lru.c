@@ -93,7 +93,11 @@ bool pindown_lru_is_late(struct pindown_lru *lru, u32 last_use, bool reused, boo
 		return false;
 	if (!reused)
 		lru->last_loop = lru->now;
-	/* Within a loop, one that was pushed out would otherwise push out the next, and so on. */
+	/*
+	 * An item that returns without ever having been hit is the sign of a loop. For a
+	 * while after it, items that had hits may be late too: keeping one would evict
+	 * the item that the loop needs next.
+	 */
 	if (!lru->last_loop || lru->now - lru->last_loop > lru->nr_items / 4)
 		return false;
 	return oldest_in_use || !pindown_lru_is_older(oldest, last_use);

@@ -143,7 +143,7 @@ void pindown_give_up_retrying(struct pindown_cache *cache)
 	struct pindown_entry *entry, *next;
 	LIST_HEAD(failed);
 
-	/* Or a flush might be trying one just now. */
+	/* Under the reaper's lock, since a flush may be retrying one of them. */
 	mutex_lock(&cache->reaper.lock);
 	pindown_lock(cache);
 	cache->reaper.closed = true;

@@ -173,7 +173,7 @@ static unsigned long count_pages(struct shrinker *unused, struct shrink_control 
 	walk(sc, count_usage, &round);
 	if (!round.seen)
 		return SHRINK_EMPTY;
-	/* Those beyond the walk must get their turn, even if these have nothing. */
+	/* Scale up for the usages not seen, so that reclaim scans even if these are empty. */
 	return all > round.seen ? max(round.total * all / round.seen, all) : round.total;
 }
 

@@ -57,7 +57,7 @@ static void sweep_entry(struct pindown_entry *entry, void *arg)
 {
 	const struct sweep *sweep = arg;
 
-	/* One that was never watched has not heard of it. */
+	/* The notifier tells of an exit only to entries that are watched. */
 	if (entry->cache->watcher->exited)
 		pindown_process_gone(entry);
 	if (entry->state == PINDOWN_LIVE) {

@@ -15,7 +15,7 @@
 #define MAX_RECORDS (4 * MAX_FOR_A_USER)
 /* A process's caches end close together, so only this many records are searched for them. */
 #define MAX_NEARBY 512
-/* In one call, so that no user can wrap the node's sum. */
+/* The most that one call may add, so that no user can wrap the node's sum. */
 #define MAX_NEW_STALE_KEYS 65536ULL
 
 struct user_history {
@@ -239,7 +239,7 @@ static struct record *add_guard(const char *job)
 	return ERR_PTR(err);
 }
 
-/* A process only gets worse, and its count only grows. */
+/* A process that was once unguarded stays so, and its count of stale keys only grows. */
 static void update_guard(struct record *record, const struct pindown_ioc_guard *cmd)
 {
 	struct pindown_ioc_query *counts = &record->counts;

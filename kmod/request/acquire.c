@@ -209,7 +209,7 @@ static int find_or_register(struct pindown_cache *cache, struct pindown_range *w
 	int err = hold_existing(cache, want, cmd);
 
 	if (err == -EDQUOT) {
-		/* A kind of its own lets it lie inside the large entry. */
+		/* As an exact entry, a small one can be cached inside the large one. */
 		want->access |= PINDOWN_ACCESS_EXACT;
 		err = hold_existing(cache, want, cmd);
 	}

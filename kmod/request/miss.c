@@ -65,7 +65,7 @@ int pindown_check_range(struct pindown_cache *cache, const struct pindown_range 
 	return err;
 }
 
-/* Before the new entry needs their room. */
+/* Entries that the new one covers go first, so that it can have their room. */
 static void kill_covered(struct pindown_cache *cache, const struct pindown_range *range)
 {
 	struct pindown_entry *entry;
@@ -80,7 +80,7 @@ static void kill_covered(struct pindown_cache *cache, const struct pindown_range
 	} while (entry);
 }
 
-/* At once, because a charge beyond a limit makes other caches evict. */
+/* Return the charge at once: while it exceeds a limit, other caches evict. */
 static void give_up_keeping(struct pindown_entry *entry)
 {
 	pindown_lock(entry->cache);

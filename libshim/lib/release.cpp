@@ -13,8 +13,8 @@ using namespace pindown;
 namespace {
 
 // The token of an uncached lease is its ibv_mr, and that of a fenced one its Window. Such an
-// address has two low bits to spare. The first is set and turned to the top of its half, for no
-// place is that large. The second tells a Window.
+// address has two low bits to spare. Bit 0 is set and rotated into the top of the token's first
+// half, which then cannot be mistaken for a slot number. Bit 1 marks a Window.
 constexpr uint64_t window_bit = 2;
 
 pindown_lease lease_with(uint32_t lkey, uint32_t rkey, uint64_t address) {
