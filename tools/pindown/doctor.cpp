@@ -129,7 +129,7 @@ private:
     void check_stacks() {
         const auto proofs = prove_stacks();
         for (const auto &[stack, outcome, detail] : proofs) {
-            const std::string line = stack + ": " + detail;
+            const std::string line = std::string(stack).append(": ").append(detail);
             if (outcome == Outcome::guarded)
                 ok("stack", line);
             else if (outcome == Outcome::untried)
