@@ -94,6 +94,7 @@ void forget(pindown_cache &cache);
 void collect_everywhere();
 // Needs no lock, and leaves the deregistering to the kernel or the collector. False with no cache.
 bool flush_by_kernel();
+bool is_forking();
 
 // collector.cpp: sees that the thread of library mode runs, if it can. Under the lock.
 bool start_collector();

@@ -141,6 +141,9 @@ bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lea
         policy_forbids(table, wanted))
         return false;
 
+    // Idle entries have been flushed for the fork, which would copy the pages of a new one.
+    if (is_forking())
+        flags |= PINDOWN_ACQUIRE_PROBE;
     if ((flags & PINDOWN_ACQUIRE_PROBE) == 0)
         pindown_private_prefault(wanted.addr, wanted.length, wanted.iova, wanted.access);
     pindown_ioc_acquire command{};

@@ -21,6 +21,7 @@ Mutex list_mutex;
 pindown_cache *caches;
 uint64_t copied_by_forks;
 std::atomic<pid_t> forked; // this process, once it has a child
+std::atomic<unsigned> forks_under_way;
 
 // A pin on part of a huge page has all of it copied.
 uint64_t idle_bytes(pindown_cache &cache) {
@@ -70,6 +71,7 @@ bool flush_where(auto is_due) {
 void before_fork() {
     const int error = errno;
     forked = getpid();
+    forks_under_way++;
     flush_where([](pindown_cache &cache) {
         const uint64_t idle = idle_bytes(cache);
         if (cache.has_library_mrs || cache.hugetlb || copied_by_forks + idle >= free_for_forks)
@@ -85,10 +87,12 @@ void after_fork_in_child() {
     new (&caches_mutex) Mutex;
     new (&list_mutex) Mutex;
     caches = nullptr;
+    forks_under_way = 0;
 }
 
 [[gnu::constructor]] void watch_forks() {
-    pthread_atfork(before_fork, nullptr, after_fork_in_child);
+    pthread_atfork(
+        before_fork, [] { forks_under_way--; }, after_fork_in_child);
 }
 
 // A child may keep the device open, and with it all that the library has made there.
@@ -104,6 +108,8 @@ void after_fork_in_child() {
 } // namespace
 
 constinit Mutex pindown::caches_mutex;
+
+bool pindown::is_forking() { return forks_under_way != 0; }
 
 pindown_cache *pindown::first_cache() { return caches; }
 

@@ -16,9 +16,15 @@ namespace {
 
 // A lock that another library takes around fork(), with handlers that are older than the shim's.
 constinit std::mutex other_library;
+std::function<void()> in_its_handler;
 [[gnu::section(".preinit_array"), gnu::used]] void (*const start_other_library)() = [] {
-    pthread_atfork([] { other_library.lock(); }, [] { other_library.unlock(); },
-                   [] { other_library.unlock(); });
+    auto before_fork = [] {
+        other_library.lock();
+        if (in_its_handler)
+            in_its_handler();
+    };
+    pthread_atfork(
+        before_fork, [] { other_library.unlock(); }, [] { other_library.unlock(); });
 };
 
 } // namespace
@@ -38,6 +44,23 @@ BOOST_AUTO_TEST_CASE(a_fork_does_not_wait_for_a_thread_that_holds_another_librar
         });
         for (int forks = 0; forks < 30; forks++)
             BOOST_REQUIRE(in_child([] { return 0; }) == 0);
+    });
+}
+
+// The shim's handler has run by then, and the fork would copy every pinned page.
+BOOST_AUTO_TEST_CASE(nothing_new_stays_pinned_while_a_fork_is_under_way) {
+    apart([] {
+        Verbs own;
+        auto use_twice = [&] {
+            return use(own.device.pd(), own.buffer.bytes()) &&
+                   use(own.device.pd(), own.buffer.bytes());
+        };
+        size_t at_fork = SIZE_MAX;
+        in_its_handler = [&] { at_fork = use_twice() ? own.pinned() : SIZE_MAX; };
+        BOOST_REQUIRE(in_child([] { return 0; }) == 0);
+        BOOST_REQUIRE_EQUAL(at_fork, 0);
+        BOOST_REQUIRE(use_twice());
+        BOOST_REQUIRE_EQUAL(own.pinned(), own.buffer.bytes().size());
     });
 }
 
