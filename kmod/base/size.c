@@ -76,7 +76,7 @@ static const char *parse_number(const char *text, struct number *number)
 	return skip_spaces(text);
 }
 
-/* Fails on an overflow, and on a fraction of a byte or of a millisecond. */
+/* Fails on an overflow, an unknown unit, or a fraction whose unit is bytes or milliseconds. */
 static bool multiply(const struct number *number, unsigned long unit, unsigned long *product)
 {
 	return unit && !(unit == 1 && number->has_fraction) &&

@@ -141,7 +141,7 @@ bool ask_kernel(pindown_cache &cache, Wanted wanted, uint32_t flags, pindown_lea
         policy_forbids(table, wanted))
         return false;
 
-    // Idle entries have been flushed for the fork, which would copy the pages of a new one.
+    // The fork would copy the pages of a new entry, even if it is idle by then.
     if (is_forking())
         flags |= PINDOWN_ACQUIRE_PROBE;
     if ((flags & PINDOWN_ACQUIRE_PROBE) == 0)

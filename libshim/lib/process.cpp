@@ -21,7 +21,7 @@ Mutex list_mutex;
 pindown_cache *caches;
 uint64_t copied_by_forks;
 std::atomic<pid_t> forked; // this process, once it has a child
-std::atomic<unsigned> forks_under_way;
+std::atomic<int> forks_under_way;
 
 // A pin on part of a huge page has all of it copied.
 uint64_t idle_bytes(pindown_cache &cache) {
@@ -109,7 +109,8 @@ void after_fork_in_child() {
 
 constinit Mutex pindown::caches_mutex;
 
-bool pindown::is_forking() { return forks_under_way != 0; }
+// A child of _Fork() may have inherited the count.
+bool pindown::is_forking() { return forks_under_way > 0 && forked == getpid(); }
 
 pindown_cache *pindown::first_cache() { return caches; }
 
