@@ -13,6 +13,8 @@ $(BUILD)/selftests/shim $(BUILD)/selftests/shim-lives: \
 
 .PHONY: soak-headroom
 soak: soak-headroom
+# The model of mlx5 takes far longer over a million registrations.
+soak-headroom: SOAK_DRIVER = rxe
 soak-headroom:
 	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) $(PRELOAD) $(BUILD)/selftests/shim
