@@ -18,7 +18,7 @@ endif
 CXXFLAGS ?= -O2 -g
 # SANITIZE=address,undefined or thread; give it a BUILD of its own.
 override CXXFLAGS += -std=c++20 -Wall -Wextra -pthread $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
-override CPPFLAGS += -Iuapi -Ilibshim/include -Itools -Iselftests -DPINDOWN_VERSION='"$(VERSION)"'
+override CPPFLAGS += -Iuapi -Ilibshim/include -Ilibshim -Itools -Iselftests -DPINDOWN_VERSION='"$(VERSION)"'
 
 .DEFAULT_GOAL := all
 .PHONY: all core-tests tests module demo check check-stacks check-debug check-platforms lint clean

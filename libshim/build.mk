@@ -2,37 +2,37 @@
 SONAME := libpindown.so.1
 PRELOAD := $(BUILD)/lib/libpindown-preload.so
 GUARD := $(BUILD)/lib/libpindown-guard.so
-LOADER_OBJECTS := $(call objects,$(wildcard libshim/loader/*.cpp))
+COMMON_OBJECTS := $(call objects,$(wildcard libshim/base/*.cpp libshim/loader/*.cpp))
 LIBRARY_OBJECTS := $(call objects,$(wildcard libshim/lib/*.cpp))
 GUARD_OBJECTS := $(call objects,$(wildcard libshim/guard/*.cpp))
 PRELOAD_OBJECTS := $(call objects,$(wildcard libshim/preload/*.cpp))
 
 # They load into programs that never register, so they need libc alone: they find libibverbs in the
 # process, and use nothing of the C++ runtime unless a hardened build's checks do.
-$(LOADER_OBJECTS) $(LIBRARY_OBJECTS) $(GUARD_OBJECTS) $(PRELOAD_OBJECTS): override CXXFLAGS += \
+$(COMMON_OBJECTS) $(LIBRARY_OBJECTS) $(GUARD_OBJECTS) $(PRELOAD_OBJECTS): override CXXFLAGS += \
 	-fPIC -fno-exceptions -fno-rtti -fno-plt -fno-semantic-interposition -ffunction-sections
 # The library defines the calls that <pindown.h> would inline.
 $(LIBRARY_OBJECTS): override CPPFLAGS += -DPINDOWN_NO_INLINE
 # Joining a hit's few stores into vector ones only delays the loads that follow.
 $(call objects,libshim/lib/acquire.cpp libshim/preload/regions.cpp): override CXXFLAGS += -fno-tree-vectorize
 # These run before a sanitizer has started.
-$(LOADER_OBJECTS) $(call objects,libshim/guard/arrivals.cpp): override CXXFLAGS += -fno-sanitize=all
+$(COMMON_OBJECTS) $(call objects,libshim/guard/arrivals.cpp): override CXXFLAGS += -fno-sanitize=all
 SHARED = $(CXX) $(CXXFLAGS) $(LDFLAGS) -shared -static-libstdc++ -static-libgcc \
 	-Wl,--exclude-libs,ALL,--gc-sections,--as-needed,-z,nodelete,-z,now,-soname,$(@F),--version-script=$(filter %.map,$^) \
 	-o $@ $(filter %.o,$^)
 
-$(BUILD)/lib/$(SONAME): $(LIBRARY_OBJECTS) $(LOADER_OBJECTS) libshim/lib/exports.map
+$(BUILD)/lib/$(SONAME): $(LIBRARY_OBJECTS) $(COMMON_OBJECTS) libshim/lib/exports.map
 	@mkdir -p $(@D)
 	$(SHARED)
 
 $(LIBRARY): $(BUILD)/lib/$(SONAME)
 	ln -sf $(SONAME) $@
 
-$(GUARD): $(GUARD_OBJECTS) $(LOADER_OBJECTS) libshim/guard/exports.map
+$(GUARD): $(GUARD_OBJECTS) $(COMMON_OBJECTS) libshim/guard/exports.map
 	@mkdir -p $(@D)
 	$(SHARED)
 
-$(PRELOAD): $(PRELOAD_OBJECTS) $(LOADER_OBJECTS) libshim/preload/exports.map $(LIBRARY) $(GUARD)
+$(PRELOAD): $(PRELOAD_OBJECTS) $(COMMON_OBJECTS) libshim/preload/exports.map $(LIBRARY) $(GUARD)
 	$(SHARED) -L$(BUILD)/lib -lpindown -lpindown-guard -Wl,-rpath,'$$ORIGIN'
 
 # What `pindown enable` names is pindown/$LIB/libpindown-guard.so. For each value that a loader

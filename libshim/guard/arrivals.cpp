@@ -4,7 +4,7 @@
 //
 // Each library begins its start by calling __gmon_start__, if anything defines that. By then the
 // loader has relocated all that came with it, and still holds its lock.
-#include "../loader/say.hpp"
+#include "base/base.hpp"
 #include "guard.hpp"
 #include "known_stacks.hpp"
 #include "stacks.hpp"

@@ -3,7 +3,7 @@
 // guard holds an entry of no bytes in each domain of the verbs provider, and hits on that. The
 // provider allows such an entry, and its cache takes locks whatever threading the program asked
 // for.
-#include "../lib/out_of_line.hpp"
+#include "base/base.hpp"
 #include "fabric_monitor.hpp"
 
 #include <unistd.h>

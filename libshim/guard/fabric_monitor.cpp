@@ -9,7 +9,7 @@
 // comes before the guard's.
 #include "fabric_monitor.hpp"
 
-#include "../lib/out_of_line.hpp"
+#include "base/base.hpp"
 #include "listener.hpp"
 #include "verdict.hpp"
 

@@ -2,7 +2,7 @@
 // The memory monitor that one copy of libfabric imports, built on watches.
 #pragma once
 
-#include "../lib/tree.hpp"
+#include "base/base.hpp"
 #include "fabric_abi.hpp"
 #include "fabric_ghosts.hpp"
 

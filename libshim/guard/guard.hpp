@@ -2,7 +2,7 @@
 // What the guard and the shim know of each other. They come from one release, so this is no ABI.
 #pragma once
 
-#include "../loader/library.hpp"
+#include "loader/loader.hpp"
 
 extern "C" {
 

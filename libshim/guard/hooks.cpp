@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "hooks.hpp"
 
-#include "../loader/library.hpp"
+#include "loader/loader.hpp"
 
 #include <array>
 #include <atomic>

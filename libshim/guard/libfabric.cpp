@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // libfabric keeps its cache, and imports the guard as its memory monitor. Where a provider would
 // not ask that monitor, its cache goes off.
-#include "../loader/copies.hpp"
-#include "../loader/say.hpp"
+#include "base/base.hpp"
 #include "fabric_monitor.hpp"
 #include "guard.hpp"
+#include "loader/loader.hpp"
 #include "stacks.hpp"
 #include "verdict.hpp"
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "listener.hpp"
 
-#include "../lib/thread.hpp"
+#include "base/base.hpp"
 
 #include <poll.h>
 #include <sys/eventfd.h>

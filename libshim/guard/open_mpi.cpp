@@ -2,7 +2,7 @@
 // Open MPI's own cache, grdma, serves its one-sided calls and some transports. It keeps its hooks,
 // and each hit reads a watch. It is reached through its component's table, and not by a name, since
 // Open MPI 5 calls it from within one library.
-#include "../loader/copies.hpp"
+#include "loader/loader.hpp"
 #include "regions.hpp"
 #include "stacks.hpp"
 #include "verdict.hpp"

@@ -2,7 +2,7 @@
 // The stacks. Each of these is called when its library has been loaded, before that runs any code.
 #pragma once
 
-#include "../loader/library.hpp"
+#include "loader/loader.hpp"
 
 namespace pindown::guard {
 

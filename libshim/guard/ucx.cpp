@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // UCX keeps its registration caches and its hooks, and each hit reads a watch. The layouts here are
 // private to UCX, so a version that is not known gets its caches turned off instead.
-#include "../loader/copies.hpp"
-#include "../loader/say.hpp"
+#include "base/base.hpp"
+#include "loader/loader.hpp"
 #include "regions.hpp"
 #include "stacks.hpp"
 #include "verdict.hpp"

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "verdict.hpp"
 
-#include "../lib/mutex.hpp"
-#include "../loader/say.hpp"
+#include "base/base.hpp"
 #include "known_stacks.hpp"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "watch.hpp"
 
-#include "../lib/watch_states.hpp"
+#include "base/base.hpp"
 #include "listener.hpp"
 
 #include <fcntl.h>

@@ -3,7 +3,7 @@
 // and nothing of these is left once the last cache has closed.
 #pragma once
 
-#include "../lib/mutex.hpp"
+#include "base/base.hpp"
 
 #include <linux/pindown.h>
 

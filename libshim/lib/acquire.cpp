@@ -5,9 +5,9 @@
 // Among many entries a hit waits for memory, and the CPU overlaps that with the next hit only if
 // both are short. So the usual one tries a single hint and calls nothing, and every other way out
 // is a tail call with the same arguments, which OUT_OF_LINE keeps gcc from changing.
+#include "base/base.hpp"
 #include "cache.hpp"
 #include "error.hpp"
-#include "out_of_line.hpp"
 
 using namespace pindown;
 

@@ -3,10 +3,10 @@
 // before it.
 #pragma once
 
+#include "base/base.hpp"
 #include "descriptor.hpp"
 #include "error.hpp"
 #include "hints.hpp"
-#include "mutex.hpp"
 #include "windows.hpp"
 
 #include <algorithm>

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The thread of library mode and of fenced keys. It deregisters what the kernel retires, whatever
 // the program is doing.
+#include "base/base.hpp"
 #include "cache.hpp"
-#include "thread.hpp"
 
 #include <unistd.h>
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "descriptor.hpp"
 
+#include "base/base.hpp"
 #include "error.hpp"
-#include "mutex.hpp"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>

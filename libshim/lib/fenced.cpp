@@ -2,7 +2,7 @@
 // Keys that end with their lease: a memory window, over an entry whose pages stay pinned.
 #include "cache.hpp"
 #include "error.hpp"
-#include "private.hpp"
+#include "lib.hpp"
 
 #include <rdma/ib_user_ioctl_verbs.h>
 

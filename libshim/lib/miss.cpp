@@ -2,7 +2,7 @@
 // All that a hit does not do: ask the kernel, and failing that libibverbs.
 #include "cache.hpp"
 #include "error.hpp"
-#include "private.hpp"
+#include "lib.hpp"
 
 #include <cstring>
 

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Watches, for callers that keep their own keys.
+#include "base/base.hpp"
 #include "descriptor.hpp"
 #include "error.hpp"
-#include "mutex.hpp"
-#include "watch_states.hpp"
 
 #include <linux/pindown.h>
 #include <pindown.h>

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Opening and closing a cache.
-#include "../loader/say.hpp"
+#include "base/base.hpp"
 #include "cache.hpp"
 #include "error.hpp"
-#include "private.hpp"
+#include "lib.hpp"
 
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The PINDOWN_* variables.
-#include "../loader/say.hpp"
+#include "base/base.hpp"
 #include "cache.hpp"
 #include "error.hpp"
 

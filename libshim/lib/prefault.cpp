@@ -2,9 +2,9 @@
 // A registration faults and zeroes each missing page in turn, which for a fresh pool takes minutes.
 // So several threads bring the pages in first. Whatever goes wrong here is left for the
 // registration to meet again, and to report.
+#include "base/base.hpp"
 #include "cache.hpp"
-#include "private.hpp"
-#include "thread.hpp"
+#include "lib.hpp"
 
 #include <fcntl.h>
 #include <sched.h>

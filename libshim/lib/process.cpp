@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The list of a process's caches, and what becomes of them at a fork and at exit.
+#include "base/base.hpp"
 #include "cache.hpp"
-#include "clock.hpp"
 
 #include <pthread.h>
 #include <unistd.h>

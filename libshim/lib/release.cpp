@@ -3,7 +3,7 @@
 // uncached registrations, and of leases that are not held.
 #include "cache.hpp"
 #include "error.hpp"
-#include "private.hpp"
+#include "lib.hpp"
 
 #include <cstring>
 #include <utility>

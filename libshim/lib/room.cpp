@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Giving idle entries back after a call has failed, unless the failure is the caller's own mistake.
+#include "base/base.hpp"
 #include "cache.hpp"
-#include "clock.hpp"
-#include "private.hpp"
+#include "lib.hpp"
 
 #include <sys/resource.h>
 #include <unistd.h>

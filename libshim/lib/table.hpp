@@ -2,22 +2,13 @@
 // The table that the kernel shares, by slot number. <pindown_inline.h> has its protocol.
 #pragma once
 
+#include "base/base.hpp"
+
 #include <pindown_inline.h>
 
 struct ibv_mr;
 
 namespace pindown {
-
-// For what the kernel or another thread may be using just now.
-template <typename T>
-inline T peek(const T &shared) {
-    return __atomic_load_n(&shared, __ATOMIC_RELAXED);
-}
-
-template <typename T>
-inline void poke(T &shared, T value) {
-    __atomic_store_n(&shared, value, __ATOMIC_RELAXED);
-}
 
 inline bool usually(bool condition) { return __builtin_expect(condition, true); }
 

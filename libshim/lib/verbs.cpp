@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "verbs.hpp"
 
-#include "private.hpp"
+#include "lib.hpp"
 
 namespace pindown::verbs {
 namespace {

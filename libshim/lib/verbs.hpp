@@ -2,7 +2,7 @@
 // One copy of libibverbs itself, never the shim.
 #pragma once
 
-#include "../loader/library.hpp"
+#include "loader/loader.hpp"
 
 #include <infiniband/verbs.h>
 #include <sys/mman.h>

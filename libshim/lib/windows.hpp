@@ -3,9 +3,8 @@
 // no rights of its own. Unbinding the window ends the rkey, and the pages stay pinned.
 #pragma once
 
+#include "base/base.hpp"
 #include "bind_queue.hpp"
-#include "clock.hpp"
-#include "mutex.hpp"
 
 #include <pindown.h>
 

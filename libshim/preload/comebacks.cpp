@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "comebacks.hpp"
 
-#include "../lib/table.hpp"
+#include "base/base.hpp"
 
 #include <algorithm>
 #include <array>

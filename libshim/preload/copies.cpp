@@ -3,8 +3,8 @@
 // shim gets in front of it then. So it never calls the loader from a verbs call.
 #include "copies.hpp"
 
-#include "../guard/guard.hpp"
-#include "../loader/say.hpp"
+#include "base/base.hpp"
+#include "guard/guard.hpp"
 #include "report.hpp"
 
 using namespace pindown;

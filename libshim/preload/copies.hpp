@@ -2,8 +2,8 @@
 // The copies of libibverbs that the shim stands in front of. Each wrapper is given its caller's.
 #pragma once
 
-#include "../lib/private.hpp"
-#include "../loader/copies.hpp"
+#include "lib/lib.hpp"
+#include "loader/loader.hpp"
 
 namespace pindown::preload {
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "domains.hpp"
 
-#include "../lib/mutex.hpp"
+#include "base/base.hpp"
 #include "comebacks.hpp"
 #include "region.hpp"
 #include "room.hpp"

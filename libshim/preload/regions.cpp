@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The MR calls. A caller gets a real MR, or an ibv_mr of its own with a lease behind it.
-#include "../guard/guard.hpp"
 #include "comebacks.hpp"
+#include "guard/guard.hpp"
 #include "region.hpp"
 #include "room.hpp"
 

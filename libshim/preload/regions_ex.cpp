@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The registration calls of rdma-core 59 and later. The shim builds without them, so their types
 // are declared here.
-#include "../lib/mutex.hpp"
-#include "../lib/tree.hpp"
+#include "base/base.hpp"
 #include "region.hpp"
 #include "room.hpp"
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "report.hpp"
 
-#include "../loader/say.hpp"
+#include "base/base.hpp"
 
 #include <pthread.h>
 #include <unistd.h>

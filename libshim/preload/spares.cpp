@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Where regions come from, and go to when a thread ends or has many. They move in batches, so that
 // one thread never has all while another makes more.
-#include "../lib/mutex.hpp"
+#include "base/base.hpp"
 #include "region.hpp"
 
 #include <pthread.h>

@@ -2,7 +2,7 @@
 // What ibv_reg_mr() and ibv_dereg_mr() cost together, past the shim and through it. Both get the
 // same pages, since a registration's cost depends on how those lie. Under tools/vm --icount a
 // nanosecond is an instruction. With an argument, it prints only the cost of the process's first.
-#include "../../libshim/lib/private.hpp"
+#include "lib/lib.hpp"
 #include "support/support.hpp"
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The table of hints, over slots that come and go. An entry that it cannot find costs a system
 // call.
-#include "../../libshim/lib/hints.hpp"
+#include "lib/hints.hpp"
 
 #include <sys/mman.h>
 

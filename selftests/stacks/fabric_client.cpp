@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // usage: fabric-client SCENE, of those in client.hpp or below
-#include "../../libshim/guard/fabric_abi.hpp"
+#include "guard/fabric_abi.hpp"
 #include "stacks/client.hpp"
 #include "stacks/fabric.hpp"
 

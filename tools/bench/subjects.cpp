@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // The subjects that need no plug-in.
-#include "../../libshim/lib/out_of_line.hpp"
+#include "base/base.hpp"
 #include "domain.hpp"
 
 #include <pindown.hpp>

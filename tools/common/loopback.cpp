@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "common/loopback.hpp"
 
-#include "../../libshim/lib/private.hpp"
+#include "lib/lib.hpp"
 
 #include <ifaddrs.h>
 #include <netinet/in.h>

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // doctor: whether this user is guarded and can cache on this node, and what to do if not.
-#include "../../libshim/lib/private.hpp"
 #include "commands.hpp"
 #include "common/loopback.hpp"
+#include "lib/lib.hpp"
 #include "stack_proof.hpp"
 #include "text.hpp"
 

@@ -2,9 +2,9 @@
 // A buffer is registered, replaced by a raw system call, and registered again. Pinning brings pages
 // in, so mincore() tells whether the stack pinned the new ones or hit on the old.
 #include "stack_proof.hpp"
-#include "../../libshim/guard/fabric_abi.hpp"
 #include "child.hpp"
 #include "commands.hpp"
+#include "guard/fabric_abi.hpp"
 
 #include <dlfcn.h>
 #include <fmt/core.h>

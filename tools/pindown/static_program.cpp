@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // A static program loads no guard, so the tool must say what the guard would have.
-#include "../../libshim/guard/known_stacks.hpp"
 #include "commands.hpp"
+#include "guard/known_stacks.hpp"
 #include "text.hpp"
 
 #include <fmt/core.h>

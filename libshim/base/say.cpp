@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 #include "say.hpp"
 
-#include "../lib/mutex.hpp"
+#include "mutex.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
