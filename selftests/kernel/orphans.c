@@ -238,12 +238,12 @@ TEST_F(orphans, a_bequeathed_key_outlives_its_cache)
 
 static char *stuck_page;
 
+/* Exits if the acquire does not wait after all. */
 static void *acquire_for_ever(void *cache)
 {
 	__u32 slot;
 
-	cache_acquire(cache, stuck_page, PAGE, LOCAL_ACCESS, &slot);
-	return NULL;
+	_exit(cache_acquire(cache, stuck_page, PAGE, LOCAL_ACCESS, &slot));
 }
 
 static int bequeath_beside_a_fault(struct ibv_pd *pd, int ready)
@@ -276,7 +276,10 @@ TEST_F(orphans, bequeath_waits_for_an_acquire_and_can_be_killed)
 	ASSERT_EQ(0, pipe(ready));
 	child = spawn(bequeath_beside_a_fault(self->pd, ready[1]));
 	close(ready[1]);
-	ASSERT_EQ(1, read(ready[0], &byte, 1));
+	if (read(ready[0], &byte, 1) != 1) {
+		ASSERT_EQ(EFAULT, wait_for(child));
+		SKIP(return, "needs a long-term pin to wait for userfaultfd");
+	}
 	EXPECT_EQ(0, poll(&(struct pollfd){ .fd = ready[0] }, 1, 300));
 	kill(child, SIGKILL);
 	EXPECT_EQ(128 + SIGKILL, wait_for(child));
