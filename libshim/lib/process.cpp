@@ -90,7 +90,11 @@ void after_fork_in_child() {
     forks_under_way = 0;
 }
 
+// The latest handler runs first, and ours needs free() to work. An allocator such as jemalloc
+// registers its own at its first call, so that call comes here.
 [[gnu::constructor]] void watch_forks() {
+    void *volatile first = malloc(1);
+    free(first);
     pthread_atfork(
         before_fork, [] { forks_under_way--; }, after_fork_in_child);
 }

@@ -10,7 +10,9 @@
 namespace {
 
 constinit std::mutex allocator, library;
-std::atomic<bool> allocator_is_on, is_forking;
+std::atomic<bool> is_forking;
+enum class Allocator { off, early, late };
+std::atomic<Allocator> allocator_kind;
 
 [[gnu::section(".preinit_array"), gnu::used]] void (*const start_library)() = [] {
     auto lock = [] {
@@ -22,8 +24,17 @@ std::atomic<bool> allocator_is_on, is_forking;
         lock, [] { library.unlock(); }, [] { library.unlock(); });
 };
 
+template <Allocator kind>
+void lock_allocator_at_forks() {
+    auto lock = [] { allocator_kind == kind ? allocator.lock() : void(); };
+    auto unlock = [] { allocator_kind == kind ? allocator.unlock() : void(); };
+    pthread_atfork(lock, unlock, unlock);
+}
+
 void pass_allocators_lock() {
-    if (allocator_is_on)
+    if (static constinit std::atomic_flag started; !started.test_and_set())
+        lock_allocator_at_forks<Allocator::early>();
+    if (allocator_kind != Allocator::off)
         const std::lock_guard lock(allocator);
 }
 
@@ -43,13 +54,15 @@ void free(void *memory) { pass_allocators_lock(), __libc_free(memory); }
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
 
-void pindown::test::start_own_allocator() {
-    if (!allocator_is_on.exchange(true))
-        pthread_atfork([] { allocator.lock(); }, [] { allocator.unlock(); },
-                       [] { allocator.unlock(); });
+void pindown::test::start_own_allocator(bool late) {
+    if (has_own_allocator())
+        return;
+    allocator_kind = late ? Allocator::late : Allocator::early;
+    if (late)
+        lock_allocator_at_forks<Allocator::late>();
 }
 
-bool pindown::test::has_own_allocator() { return allocator_is_on; }
+bool pindown::test::has_own_allocator() { return allocator_kind != Allocator::off; }
 
 void pindown::test::fork_beside_library(const std::function<void()> &fork,
                                         const std::function<void()> &body) {

@@ -6,9 +6,10 @@
 
 namespace pindown::test {
 
-// From now on malloc() takes a lock, which fork() holds while the shim's handlers run. So does an
-// allocator that is linked into the program.
-void start_own_allocator();
+// From now on malloc() takes a lock, which fork() holds. Real allocators register that handler at
+// their first call. A late one does so only now, and so holds the lock while the shim's handlers
+// run.
+void start_own_allocator(bool late);
 bool has_own_allocator();
 
 // Calls fork while another thread runs body under a library's lock. That library is older than the

@@ -96,7 +96,7 @@ public:
                 require(dup(STDERR_FILENO) >= 0, "dup");
             break;
         case Action::own_allocator:
-            start_own_allocator();
+            start_own_allocator(step.group == late_allocator);
             break;
         case Action::load_plugin:
             load_plugin();

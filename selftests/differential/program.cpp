@@ -139,6 +139,7 @@ std::ostream &operator<<(std::ostream &out, const Step &step) {
     field("buffer", step.buffer, map, hold);
     field("group", step.group, hold, transfer);
     field("group", step.group, change_cgroup, change_cgroup);
+    field("late", step.group == late_allocator ? 1 : 0, own_allocator, own_allocator);
     field("pd", step.pd, use, hold);
     field("pd", step.pd, free_pd, free_pd);
     field("remote", step.remote ? 1 : 0, use, hold);

@@ -13,6 +13,7 @@ namespace pindown::test {
 // Of a program, and then of each process.
 constexpr unsigned max_steps = 48, max_processes = 3;
 constexpr unsigned max_buffers = 4, max_pds = 3, max_groups = 4, max_children = 2, max_cgroups = 2;
+constexpr unsigned late_allocator = 0;
 
 enum class Action : uint8_t {
     fork_init,
@@ -30,8 +31,8 @@ enum class Action : uint8_t {
     fork, // a child that stays
     end_children,
     open_files,
-    own_allocator,
-    load_plugin, // with a device and a thread of its own
+    own_allocator, // a late one, if the group is late_allocator
+    load_plugin,   // with a device and a thread of its own
     unload_plugin,
     change_cgroup, // to another one below that with the limits
 };

@@ -67,6 +67,14 @@ Resources with_headroom(Resources need, const Variant &variant, bool limit_addre
     return need;
 }
 
+// The manual's exception: deregistering calls free(), whose lock such a fork already holds.
+bool forks_may_copy_idle_pages(const Program &program, const Variant &variant) {
+    return (variant.owner[0] == 'l' || variant.remote == "fenced") &&
+           std::ranges::any_of(program, [](const Step &step) {
+               return step.action == Action::own_allocator && step.group == late_allocator;
+           });
+}
+
 class Bench {
 public:
     explicit Bench(const char *shim) : fd_(new_file()), shared_(map_shared(fd_)) {
@@ -89,8 +97,12 @@ public:
     std::string compare(const Program &program, size_t variant, bool limit_address_space) {
         if (std::string failure = run_as(plain, program, nullptr); !failure.empty())
             throw std::runtime_error("with plain verbs and no limit, " + failure);
-        const Resources limits =
+        Resources limits =
             with_headroom(shared_.job.resources, variants[variant], limit_address_space);
+        if (forks_may_copy_idle_pages(program, variants[variant])) {
+            limits.memory = SIZE_MAX / 2;
+            without_memory_limit++;
+        }
         std::string failure = run_as(variant, program, &limits);
         registrations[variant] += shared_.job.registrations;
         from_cache[variant] += shared_.job.from_cache;
@@ -100,6 +112,7 @@ public:
     }
 
     std::array<size_t, plain> registrations{}, from_cache{};
+    size_t without_memory_limit = 0;
 
 private:
     static int new_file() {
@@ -214,7 +227,8 @@ int test(const char *shim, uint64_t count, uint64_t first, const std::vector<siz
                   << bench.registrations[variant] << " registrations, of which "
                   << bench.from_cache[variant] << " came from the cache\n";
     }
-    std::cout << "1.." << number << "\n# " << count << " programs\n";
+    std::cout << "1.." << number << "\n# " << count << " programs, of which "
+              << bench.without_memory_limit << " had a late allocator, and so no limit on memory\n";
     return failures == 0 ? 0 : 1;
 }
 

@@ -4,6 +4,8 @@ FIND_STAND_IN := -Wl,-rpath,'$$ORIGIN:$$ORIGIN/../lib'
 core-tests: $(call boost_suite,shim,$(SHIM_TESTS:%=selftests/shim/%.cpp),$(FIND_STAND_IN))
 $(BUILD)/selftests/shim: | $(call program,selftests/shim-lives,selftests/shim/lives.cpp $(SUPPORT),$(FIND_STAND_IN))
 core-tests: $(call program,selftests/pairs,selftests/shim/pairs.cpp $(SUPPORT))
+AS_NEEDED := -Wl,--export-dynamic,--as-needed
+tests: $(call program,selftests/fork-order,selftests/shim/fork_order.cpp,$(AS_NEEDED))
 
 # As a prerequisite it is linked ahead of libibverbs and libc.
 $(call objects,selftests/shim/driver_stand_in.cpp): override CXXFLAGS += -fPIC
