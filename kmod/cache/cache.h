@@ -102,7 +102,7 @@ struct pindown_entry {
 	struct pindown_charge charge;
 	struct list_head uncharge_link;	/* it is gone, but its bytes still count */
 	bool charged;			/* if not, it is never cached */
-	u8 margin;			/* PINDOWN_SLOT_MARGIN */
+	u8 margin;			/* as in its slot */
 	u8 reason;			/* for its miss */
 	bool late;			/* see pindown_lru_is_late() */
 	bool kept;			/* by the driver, at an attempt to deregister it */

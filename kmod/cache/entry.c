@@ -283,7 +283,7 @@ static void entry_lost(struct pindown_span *span, enum pindown_cause cause)
 {
 	struct pindown_entry *entry = to_entry(span);
 
-	WRITE_ONCE(entry->slot->reserved[PINDOWN_SLOT_MAPPED], span->watched);
+	WRITE_ONCE(entry->slot->mapped, span->watched);
 	if (cause == PINDOWN_CAUSE_EXIT)
 		pindown_process_gone(entry);
 	else

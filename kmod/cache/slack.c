@@ -72,7 +72,7 @@ static bool widen(struct pindown_entry *entry, u8 margin, unsigned int reserve_s
 	}
 	entry->margin = margin;
 	if (pindown_is_published(entry))
-		WRITE_ONCE(entry->slot->reserved[PINDOWN_SLOT_MARGIN], margin);
+		WRITE_ONCE(entry->slot->margin, margin);
 	return true;
 }
 

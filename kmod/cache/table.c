@@ -95,8 +95,8 @@ void pindown_table_publish(struct pindown_entry *entry, u32 lkey, u32 rkey)
 	WRITE_ONCE(slot->lkey, lkey);
 	WRITE_ONCE(slot->rkey, rkey);
 	WRITE_ONCE(slot->plain_access, slot->iova_offset ? U32_MAX : slot->access);
-	WRITE_ONCE(slot->reserved[PINDOWN_SLOT_MAPPED], entry->span.watched);
-	WRITE_ONCE(slot->reserved[PINDOWN_SLOT_MARGIN], entry->margin);
+	WRITE_ONCE(slot->mapped, entry->span.watched);
+	WRITE_ONCE(slot->margin, entry->margin);
 	WRITE_ONCE(slot->serial, dead ? 0 : 2 * entry->cache->counters.misses + 1);
 
 	word = (old + BIT_ULL(__ffs(PINDOWN_WORD_GENERATION))) &

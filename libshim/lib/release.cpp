@@ -125,7 +125,7 @@ int pindown_lease_is_mapped(const pindown_cache *cache, const pindown_lease *lea
         copy.token = peek(window->binding.entry.token);
     const uint32_t slot = slot_of(copy);
     return copy.token != 0 && is_held(cache->table(), slot, pindown_token_halves(&copy)[1]) &&
-           peek(cache->table().slots[slot].reserved[PINDOWN_SLOT_MAPPED]) != 0;
+           peek(cache->table().slots[slot].mapped) != 0;
 }
 
 int pindown_release_inherited(pindown_cache *cache, pindown_lease *lease) {

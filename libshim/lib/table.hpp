@@ -58,7 +58,7 @@ struct Table {
         return usually(exact ? slot.start == request.start : slot.start <= request.start) &&
                usually(exact ? slot.end == request.end : slot.end >= request.end) &&
                usually(exact || ((request.start - slot.start) | (slot.end - request.end)) >>
-                                        (slot.reserved[PINDOWN_SLOT_MARGIN] & 63) ==
+                                        (slot.margin & 63) ==
                                     0) &&
                usually(request.iova_offset == 0 ? slot.plain_access == request.access
                                                 : slot.access == request.access &&

@@ -56,7 +56,7 @@ static __u32 use(const struct cache *cache, char *start, size_t length)
 
 static size_t margin(const struct cache *cache, __u32 slot)
 {
-	return 1UL << cache->slots[slot].reserved[PINDOWN_SLOT_MARGIN];
+	return 1UL << cache->slots[slot].margin;
 }
 
 static size_t length_of(const struct cache *cache, __u32 slot)

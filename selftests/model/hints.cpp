@@ -28,7 +28,7 @@ int lost_entries(uint32_t count, bool all_covering) {
         pindown_slot &entry = table.slots[slot];
         entry.start = random() % (uint64_t{1} << 35) << 12;
         entry.end = entry.start + ((1 + random() % (1U << random() % 16)) << 12);
-        entry.reserved[PINDOWN_SLOT_MARGIN] = 63;
+        entry.margin = 63;
         entry.plain_access = entry.access =
             all_covering || random() % 2 == 0 ? 1 : 7 | PINDOWN_ACCESS_EXACT;
         reinterpret_cast<pindown_header *>(table.slots)->nr_slots = 1 + std::min(step + 1, count);

@@ -99,7 +99,10 @@ struct pindown_word {
  *	for both
  * @serial: differs from that of the slot's earlier entries, and is zero once
  *	this one is dead. It lags behind the word, so it only saves a vain hold.
- * @reserved: see PINDOWN_SLOT_MAPPED and PINDOWN_SLOT_MARGIN; the rest is zero
+ * @mapped: nonzero while no part of the range can have been unmapped
+ * @margin: a request should leave out less than 2 to this power of bytes, at either
+ *	end of the entry. Its holder would pin them too. ACQUIRE can raise it.
+ * @reserved: zero beyond those two
  */
 struct pindown_slot {
 	__aligned_u64 start;
@@ -110,15 +113,18 @@ struct pindown_slot {
 	__u32 rkey;
 	__u32 plain_access;
 	__u32 serial;
-	__u32 reserved[5];
+
+	__extension__ union {
+		__u32 reserved[5];
+		struct {
+			__u32 mapped;
+			__u32 margin;
+		};
+	};
 };
 
-/* In @reserved: nonzero while no part of the range can have been unmapped. */
+/* Where @mapped and @margin are in @reserved. */
 #define PINDOWN_SLOT_MAPPED	0
-/*
- * In @reserved: a request should leave out less than 2 to this power of bytes, at
- * either end of the entry. Its holder would pin them too. ACQUIRE can raise it.
- */
 #define PINDOWN_SLOT_MARGIN	1
 
 /* What becomes of keys with remote rights, from the strictest up. */

@@ -62,7 +62,7 @@ public:
                 return ENOSPC;
             want.lkey = want.rkey = want.serial = header_->nr_slots++;
             want.plain_access = want.access;
-            want.reserved[PINDOWN_SLOT_MARGIN] = 63;
+            want.margin = 63;
             slots_[want.lkey] = want;
             found = by_end_.insert_or_assign(want.end, want.lkey).first;
         }
