@@ -56,20 +56,20 @@ static unsigned long address_of(int item)
 static void toy_miss(struct toy_cache *toy, int item)
 {
 	struct pindown_ghost ghost = pindown_ghosts_find(&toy->ghosts, address_of(item));
-	bool late = pindown_lru_is_late(&toy->lru, ghost.last_use, ghost.reused, false);
+	bool passing = pindown_lru_should_pass(&toy->lru, ghost.last_use, ghost.reused, false);
 	struct pindown_lru_item *victim;
 
 	if (toy->room) {
 		toy->room--;
 	} else {
-		victim = pindown_lru_victim(&toy->lru, 0, late);
+		victim = pindown_lru_victim(&toy->lru, 0, passing);
 		ghost.reused = victim->reused;
 		ghost.last_use = victim->last_use;
 		pindown_ghosts_add(&toy->ghosts, address_of(victim - toy->items), ghost);
 		pindown_lru_del(&toy->lru, victim);
 		toy->cached[victim - toy->items] = false;
 	}
-	pindown_lru_add(&toy->lru, &toy->items[item], late);
+	pindown_lru_add(&toy->lru, &toy->items[item], passing);
 	toy->cached[item] = true;
 }
 

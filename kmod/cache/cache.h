@@ -104,7 +104,7 @@ struct pindown_entry {
 	bool charged;			/* if not, it is never cached */
 	u8 margin;			/* as in its slot */
 	u8 reason;			/* for its miss */
-	bool late;			/* see pindown_lru_is_late() */
+	bool passing;			/* see pindown_lru_should_pass() */
 	bool kept;			/* by the driver, at an attempt to deregister it */
 	bool disowned;			/* some of its holds end when the process leaves */
 	u32 other_holds;		/* then: at most this many do not */

@@ -93,7 +93,7 @@ void pindown_link_entry(struct pindown_entry *entry)
 	entry->state = entry->charged ? PINDOWN_LIVE : PINDOWN_UNKEPT;
 	if (entry->state == PINDOWN_UNKEPT)
 		return;
-	pindown_lru_add(&entry->cache->lru, &entry->lru, entry->late);
+	pindown_lru_add(&entry->cache->lru, &entry->lru, entry->passing);
 	list_add_tail(&entry->usage_link, &usage->entries);
 	entry->cache->pinned += pindown_overlap_size(&entry->range);
 	usage->nr_entries++;

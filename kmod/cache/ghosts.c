@@ -45,10 +45,12 @@ void pindown_ghosts_free(struct pindown_ghosts *ghosts)
  * pindown_ghosts_too_few() - whether a table that is in use should give way to a larger one
  * @ghosts: the table
  * @nr_entries: how many its cache has
+ *
+ * Context: Needs no lock: a wrong answer costs only what the table remembers.
  */
 bool pindown_ghosts_too_few(const struct pindown_ghosts *ghosts, unsigned long nr_entries)
 {
-	return ghosts->any && CELLS_PER_ENTRY * nr_entries > BIT(ghosts->bits);
+	return data_race(ghosts->any && CELLS_PER_ENTRY * nr_entries > BIT(ghosts->bits));
 }
 
 /* Not hash_64(), under which buffers of some sizes would share a few cells. */

@@ -8,7 +8,7 @@
 struct pindown_ghost {
 	u16 mark;		/* of its address; zero for none */
 	u8 cause;		/* enum pindown_cause */
-	bool reused;		/* these two are for pindown_lru_is_late() */
+	bool reused;		/* these two are for pindown_lru_should_pass() */
 	u32 last_use;
 };
 

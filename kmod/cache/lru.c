@@ -24,7 +24,7 @@ void pindown_lru_init(struct pindown_lru *lru)
  * pindown_lru_add() - take in a new item
  * @lru: the order
  * @item: in no order
- * @passing: what pindown_lru_is_late() said of it
+ * @passing: what pindown_lru_should_pass() said of it
  */
 void pindown_lru_add(struct pindown_lru *lru, struct pindown_lru_item *item, bool passing)
 {
@@ -79,13 +79,14 @@ void pindown_lru_spare(struct pindown_lru *lru, struct pindown_lru_item *item)
 }
 
 /**
- * pindown_lru_is_late() - whether an item that comes back should only pass through
+ * pindown_lru_should_pass() - whether an item that comes back should only pass through
  * @lru: the order
  * @last_use: its own, when it was evicted; or zero
  * @reused: likewise
  * @oldest_in_use: whether pindown_lru_oldest() was used later than its time says
  */
-bool pindown_lru_is_late(struct pindown_lru *lru, u32 last_use, bool reused, bool oldest_in_use)
+bool pindown_lru_should_pass(struct pindown_lru *lru, u32 last_use, bool reused,
+			     bool oldest_in_use)
 {
 	const struct pindown_lru_item *oldest = pindown_lru_oldest(lru);
 
@@ -95,7 +96,7 @@ bool pindown_lru_is_late(struct pindown_lru *lru, u32 last_use, bool reused, boo
 		lru->last_loop = lru->now;
 	/*
 	 * An item that returns without ever having been hit is the sign of a loop. For a
-	 * while after it, items that had hits may be late too: keeping one would evict
+	 * while after it, items that had hits may pass through too: keeping one would evict
 	 * the item that the loop needs next.
 	 */
 	if (!lru->last_loop || lru->now - lru->last_loop > lru->nr_items / 4)

@@ -37,7 +37,8 @@ void pindown_lru_add(struct pindown_lru *lru, struct pindown_lru_item *item, boo
 void pindown_lru_del(struct pindown_lru *lru, struct pindown_lru_item *item);
 void pindown_lru_hit(struct pindown_lru *lru, struct pindown_lru_item *item);
 void pindown_lru_spare(struct pindown_lru *lru, struct pindown_lru_item *item);
-bool pindown_lru_is_late(struct pindown_lru *lru, u32 last_use, bool reused, bool oldest_in_use);
+bool pindown_lru_should_pass(struct pindown_lru *lru, u32 last_use, bool reused,
+			     bool oldest_in_use);
 struct pindown_lru_item *pindown_lru_victim(struct pindown_lru *lru, unsigned long attempt,
 					    bool for_passing);
 

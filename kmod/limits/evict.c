@@ -51,16 +51,16 @@ bool pindown_update_order(struct pindown_cache *cache, unsigned long address)
 {
 	struct pindown_lru_item *oldest;
 	struct pindown_ghost ghost;
-	bool late;
+	bool passing;
 
 	pindown_lock(cache);
 	sample_use(cache);
 	ghost = pindown_ghosts_find(&cache->ghosts, address);
 	oldest = pindown_lru_oldest(&cache->lru);
-	late = pindown_lru_is_late(&cache->lru, ghost.last_use, ghost.reused,
-				   oldest && was_used(to_entry(oldest)));
+	passing = pindown_lru_should_pass(&cache->lru, ghost.last_use, ghost.reused,
+					  oldest && was_used(to_entry(oldest)));
 	pindown_unlock(cache);
-	return late;
+	return passing;
 }
 
 /* Returns the bytes that the entry pinned, or zero if it stays. */
@@ -75,15 +75,15 @@ static unsigned long evict_or_spare(struct pindown_entry *entry, bool spare_used
 /**
  * pindown_evict_for_limit() - evict one entry, while a caller waits for the room
  * @cache: the cache
- * @for_passing: whether the room is for an entry that only passes through @cache
+ * @newcomer: the entry of @cache that needs the room, or NULL
  * @patience: look at this many entries for one that is unused, and then at as
  *	many for any idle one
  *
  * Context: Any task. May sleep.
  * Return: the bytes that the entry pinned, or zero if none went.
  */
-unsigned long pindown_evict_for_limit(struct pindown_cache *cache, bool for_passing,
-				      unsigned long patience)
+unsigned long pindown_evict_for_limit(struct pindown_cache *cache,
+				      const struct pindown_entry *newcomer, unsigned long patience)
 {
 	unsigned long entries = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_ENTRIES);
 	unsigned long round = min(entries, patience), step, bytes = 0;
@@ -91,7 +91,7 @@ unsigned long pindown_evict_for_limit(struct pindown_cache *cache, bool for_pass
 
 	for (step = 0; step < 2 * round + 1 && !bytes; step++) {
 		pindown_lock(cache);
-		item = pindown_lru_victim(&cache->lru, step, for_passing);
+		item = pindown_lru_victim(&cache->lru, step, newcomer && newcomer->passing);
 		if (item)
 			bytes = evict_or_spare(to_entry(item), step < round);
 		pindown_unlock(cache);

@@ -6,8 +6,9 @@
 #include "limits.h"
 
 /* evict.c */
-unsigned long pindown_evict_for_limit(struct pindown_cache *cache, bool for_passing,
-				      unsigned long patience);
+bool pindown_update_order(struct pindown_cache *cache, unsigned long address);
+unsigned long pindown_evict_for_limit(struct pindown_cache *cache,
+				      const struct pindown_entry *newcomer, unsigned long patience);
 unsigned long pindown_evict_overlapping(struct pindown_entry *pending);
 unsigned long pindown_evict_for_pressure(struct pindown_node_usage *usage);
 

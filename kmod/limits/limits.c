@@ -92,7 +92,7 @@ struct search {
 	struct pindown_cache *asker;
 	enum pindown_scope scope;
 	enum pindown_unit unit;
-	bool for_passing;
+	const struct pindown_entry *newcomer;	/* that needs the room, or NULL */
 	bool reap;		/* the pins must be gone when it returns */
 };
 
@@ -131,7 +131,7 @@ static int draw(const struct search *search, struct pindown_cache **drawn)
 static unsigned long evict_from(struct pindown_cache *cache, const struct search *search)
 {
 	bool own = cache == search->asker;
-	unsigned long bytes = pindown_evict_for_limit(cache, own && search->for_passing,
+	unsigned long bytes = pindown_evict_for_limit(cache, own ? search->newcomer : NULL,
 						      own ? OWN_PATIENCE : OTHERS_PATIENCE);
 
 	if (bytes && search->reap)
@@ -166,17 +166,9 @@ static bool over_limit(const struct search *search)
 	       limit(search->asker, search->scope, search->unit);
 }
 
-/**
- * pindown_fit_limits() - evict until each account of a cache is within its limits
- * @cache: the cache
- * @for_passing: whether the room is for an entry that only passes through @cache
- *
- * Context: Any task. May sleep.
- * Return: false if no idle entry was found while one was still over.
- */
-bool pindown_fit_limits(struct pindown_cache *cache, bool for_passing)
+static bool fit_accounts(struct pindown_cache *cache, const struct pindown_entry *newcomer)
 {
-	struct search search = { .asker = cache, .for_passing = for_passing };
+	struct search search = { .asker = cache, .newcomer = newcomer };
 
 	for (search.scope = 0; search.scope < PINDOWN_NR_SCOPES; search.scope++) {
 		for (search.unit = 0; search.unit < PINDOWN_NR_UNITS; search.unit++) {
@@ -192,16 +184,22 @@ bool pindown_fit_limits(struct pindown_cache *cache, bool for_passing)
 }
 
 /**
- * pindown_fit_overlap() - evict until the pages of a cache are not pinned too many times
- * @pending: a charged entry whose pages were mostly cached already
+ * pindown_fit_limits() - evict until each account of a cache is within its limits
+ * @cache: the cache
  *
+ * Context: Any task. May sleep.
+ * Return: false if no idle entry was found while one was still over.
+ */
+bool pindown_fit_limits(struct pindown_cache *cache)
+{
+	return fit_accounts(cache, NULL);
+}
+
+/*
  * The byte limits count a page once, but the adapter has a translation for each MR.
  * This makes room for @pending alone, so that an old excess costs it no time.
- *
- * Context: May sleep.
- * Return: whether @pending can be kept.
  */
-bool pindown_fit_overlap(struct pindown_entry *pending)
+static bool fit_overlap(struct pindown_entry *pending)
 {
 	struct pindown_cache *cache = pending->cache;
 	long bytes = pindown_overlap_size(&pending->range), excess, evicted;
@@ -223,21 +221,12 @@ static long memlock_excess(unsigned long room)
 	return pinned > room ? pinned - room : 0;
 }
 
-/**
- * pindown_fit_memlock() - evict until the current process can pin more
- * @cache: of that process
- * @bytes: how much more; at most pindown_largest_entry()
- * @for_passing: as for pindown_fit_limits()
- *
- * RLIMIT_MEMLOCK counts a page once for each MR, so here every eviction helps.
- *
- * Context: May sleep.
- * Return: whether it can.
- */
-bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes, bool for_passing)
+/* RLIMIT_MEMLOCK counts a page once for each MR, so here every eviction helps. */
+static bool fit_memlock(const struct pindown_entry *pending)
 {
-	struct search search = { cache, PINDOWN_PROCESS, PINDOWN_BYTES, for_passing, true };
-	unsigned long room = memlock_share() - bytes, evicted;
+	struct pindown_cache *cache = pending->cache;
+	struct search search = { cache, PINDOWN_PROCESS, PINDOWN_BYTES, pending, true };
+	unsigned long room = memlock_share() - pindown_pinned_size(&pending->range), evicted;
 	long excess;
 
 	if (!memlock_excess(room))
@@ -250,4 +239,30 @@ bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes, bool 
 			return false;
 	}
 	return true;
+}
+
+/**
+ * pindown_charge_if_it_fits() - charge a new entry, and evict others to make room
+ * @pending: of the current process, and not registered yet
+ *
+ * Context: May sleep.
+ * Return: whether it can be kept. If not, the caller must take back any charge.
+ */
+bool pindown_charge_if_it_fits(struct pindown_entry *pending)
+{
+	struct pindown_cache *cache = pending->cache;
+	unsigned long before = used(cache, PINDOWN_CACHE, PINDOWN_BYTES);
+	unsigned long bytes = pindown_pinned_size(&pending->range);
+	u64 largest = pindown_largest_entry(cache);
+	bool overlaps;
+
+	if (bytes > largest)
+		return false;
+	pindown_note_memcg(cache);
+	if (before > largest / 2 || pindown_has_evicted(cache))
+		pending->passing = pindown_update_order(cache, pending->range.start);
+	pindown_charge_entry(pending);
+	overlaps = used(cache, PINDOWN_CACHE, PINDOWN_BYTES) < before + bytes / 2;
+	return (!overlaps || fit_overlap(pending)) && fit_accounts(cache, pending) &&
+	       fit_memlock(pending);
 }

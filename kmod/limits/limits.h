@@ -5,15 +5,11 @@
 
 #include "cache/cache.h"
 
-/* evict.c */
-bool pindown_update_order(struct pindown_cache *cache, unsigned long address);
-
 /* limits.c */
 void pindown_note_memcg(struct pindown_cache *cache);
 u64 pindown_largest_entry(const struct pindown_cache *cache);
-bool pindown_fit_limits(struct pindown_cache *cache, bool for_passing);
-bool pindown_fit_overlap(struct pindown_entry *pending);
-bool pindown_fit_memlock(struct pindown_cache *cache, unsigned long bytes, bool for_passing);
+bool pindown_fit_limits(struct pindown_cache *cache);
+bool pindown_charge_if_it_fits(struct pindown_entry *pending);
 
 /* shrinker.c */
 int pindown_shrinker_init(void);

@@ -79,7 +79,7 @@ static void sweep_work(struct work_struct *work)
 	cache->sweeper.compactions = seen;
 
 	pindown_visit_entries(cache, sweep_entry, &sweep);
-	pindown_fit_limits(cache, false);
+	pindown_fit_limits(cache);
 	/* A task that was killed may have left failed entries in the queue. */
 	if (!list_empty(&cache->reaper.failed) || !list_empty(&cache->reaper.queued))
 		pindown_reap(cache);

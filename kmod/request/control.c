@@ -94,7 +94,7 @@ int pindown_configure(struct pindown_cache *cache, const struct pindown_ioc_conf
 
 	if (xa_empty(&cache->entries))
 		return 0;
-	pindown_fit_limits(cache, false);
+	pindown_fit_limits(cache);
 	pindown_reap(cache);
 	return 0;
 }

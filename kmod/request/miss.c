@@ -93,37 +93,14 @@ static void grow_ghosts(struct pindown_cache *cache)
 {
 	unsigned long nr_entries = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_ENTRIES);
 	struct pindown_ghosts ghosts;
-	bool too_few;
 
-	pindown_lock(cache);
-	too_few = pindown_ghosts_too_few(&cache->ghosts, nr_entries);
-	pindown_unlock(cache);
-	if (!too_few || pindown_ghosts_init(&ghosts, nr_entries))
+	if (!pindown_ghosts_too_few(&cache->ghosts, nr_entries) ||
+	    pindown_ghosts_init(&ghosts, nr_entries))
 		return;
 	pindown_lock(cache);
 	swap(cache->ghosts, ghosts);
 	pindown_unlock(cache);
 	pindown_ghosts_free(&ghosts);
-}
-
-static void charge_if_it_fits(struct pindown_entry *entry)
-{
-	struct pindown_cache *cache = entry->cache;
-	unsigned long before = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_BYTES);
-	unsigned long bytes = pindown_pinned_size(&entry->range);
-	u64 largest = pindown_largest_entry(cache);
-	bool overlaps;
-
-	if (bytes > largest)
-		return;
-	pindown_note_memcg(cache);
-	if (before > largest / 2 || pindown_has_evicted(cache))
-		entry->late = pindown_update_order(cache, entry->range.start);
-	pindown_charge_entry(entry);
-	overlaps = pindown_used(&cache->accounts, PINDOWN_CACHE, PINDOWN_BYTES) < before + bytes / 2;
-	if ((overlaps && !pindown_fit_overlap(entry)) || !pindown_fit_limits(cache, entry->late) ||
-	    !pindown_fit_memlock(cache, bytes, entry->late))
-		give_up_keeping(entry);
 }
 
 static u64 count_evictions(const struct pindown_cache *cache)
@@ -157,7 +134,8 @@ static void make_room(struct pindown_entry *entry)
 	u64 evictions = count_evictions(cache);
 
 	kill_covered(cache, &entry->range);
-	charge_if_it_fits(entry);
+	if (!pindown_charge_if_it_fits(entry) && entry->charged)
+		give_up_keeping(entry);
 	pindown_reap_for_miss(cache, count_evictions(cache) != evictions);
 }
 
@@ -215,7 +193,7 @@ static bool pages_fit(struct pindown_entry *entry)
 	bytes = pindown_charge_size(&entry->charge);
 	return entry->usage && (bytes == pindown_pinned_size(&entry->range) ||
 				(bytes <= pindown_largest_entry(cache) &&
-				 pindown_fit_limits(cache, false)));
+				 pindown_fit_limits(cache)));
 }
 
 static void count_miss(const struct pindown_entry *entry)
