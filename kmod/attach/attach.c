@@ -111,8 +111,9 @@ static struct pindown_cache *new_cache(u32 flags)
 
 	kref_init(&cache->ref);
 	cache->watcher = watcher;
-	cache->owner = flags & PINDOWN_ATTACH_TRACK ? &pindown_user_owner : &pindown_kernel_owner;
-	cache->window_owner = &pindown_user_owner;
+	cache->owner = flags & PINDOWN_ATTACH_TRACK ? &pindown_library_owner :
+						      &pindown_kernel_owner;
+	cache->window_owner = &pindown_library_owner;
 	cache->identity.flags = flags;
 	cache->identity.uid = current_euid();
 	cache->identity.user_ns = get_user_ns(current_user_ns());

@@ -200,7 +200,7 @@ static int disown_slot(struct pindown_cache *cache, struct pindown_ioc_disown *c
 	if (entry && pindown_is_published(entry) && entry->slot->lkey == cmd->lkey) {
 		disown_a_hold(entry);
 		if (pindown_is_left(cache) && pindown_queue_if_released(entry) &&
-		    pindown_owner_of(entry) == &pindown_user_owner)
+		    pindown_owner_of(entry) == &pindown_library_owner)
 			swap(cmd->cookie, entry->cookie);
 		err = 0;
 	}

@@ -124,7 +124,7 @@ struct pindown_entry {
 	bool used_under_pressure;	/* since the shrinker last passed it */
 };
 
-/* Who registers and deregisters: the kernel, or user space through libibverbs. */
+/* Who registers and deregisters: the kernel, or the library through libibverbs. */
 struct pindown_owner_ops {
 	/* Publish a pending entry, offer it or abandon it. Returns 0 or an errno. */
 	int (*register_entry)(struct pindown_entry *entry, struct pindown_ioc_acquire *cmd);

@@ -63,15 +63,15 @@ static bool deregister_now(struct pindown_entry *entry)
 	return false;
 }
 
-/* User space owns the entries for memory windows, and those may be the ones that are queued. */
-static bool unless_left_to_user_space(const struct pindown_cache *cache)
+/* The library owns the entries for memory windows, and those may be the ones that are queued. */
+static bool unless_left_to_the_library(const struct pindown_cache *cache)
 {
-	return !READ_ONCE(cache->has_offered) || pindown_user_owner.worth_waiting_for(cache);
+	return !READ_ONCE(cache->has_offered) || pindown_library_owner.worth_waiting_for(cache);
 }
 
 const struct pindown_owner_ops pindown_kernel_owner = {
 	.register_entry = register_now,
 	.deregister_entry = deregister_now,
-	.worth_waiting_for = unless_left_to_user_space,
+	.worth_waiting_for = unless_left_to_the_library,
 	.pins = true,
 };

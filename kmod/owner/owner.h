@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Who makes and destroys the MRs: the kernel, or user space through libibverbs. */
+/* Who makes and destroys the MRs: the kernel, or the library through libibverbs. */
 #ifndef PINDOWN_OWNER_H
 #define PINDOWN_OWNER_H
 
@@ -17,8 +17,8 @@ bool pindown_cgroup_is_full(struct ib_device *device);
 /* kernel.c */
 extern const struct pindown_owner_ops pindown_kernel_owner;
 
-/* user.c */
-extern const struct pindown_owner_ops pindown_user_owner;
+/* library.c */
+extern const struct pindown_owner_ops pindown_library_owner;
 int pindown_commit(struct pindown_cache *cache, const struct pindown_ioc_commit *cmd);
 int pindown_collect(struct pindown_cache *cache, u32 flags, u64 *cookie);
 int pindown_collector_init(struct pindown_cache *cache);

@@ -129,7 +129,7 @@ void FabricMonitor::remove_if_unused(WatchedRange &range) {
 
 // Ends a watch that is no longer good, once libfabric has dropped its entries. The caller is one of
 // the range's users. False if it must be tried again.
-bool FabricMonitor::retire(WatchedRange &range, bool may_notify) {
+bool FabricMonitor::end_bad_watch(WatchedRange &range, bool may_notify) {
     const uint64_t began = range.began;
     is_good(range);
     range.change_is_noted = true;
@@ -150,7 +150,7 @@ bool FabricMonitor::retire(WatchedRange &range, bool may_notify) {
 }
 
 // True if there were any.
-bool FabricMonitor::retire_changed(bool may_notify) {
+bool FabricMonitor::end_changed_watches(bool may_notify) {
     bool any = false;
     for (size_t left = count_changed(); left > 0; left--) {
         Watch *watch = take_changed();
@@ -159,7 +159,7 @@ bool FabricMonitor::retire_changed(bool may_notify) {
         auto &range = *reinterpret_cast<WatchedRange *>(reinterpret_cast<char *>(watch) -
                                                         offsetof(WatchedRange, watch));
         range.users++;
-        if (retire(range, may_notify))
+        if (end_bad_watch(range, may_notify))
             any = true;
         else
             put_back(*watch);
@@ -170,8 +170,8 @@ bool FabricMonitor::retire_changed(bool may_notify) {
 }
 
 void FabricMonitor::sweep() {
-    retire_changed(!has_insertion_race_ || sees_insertions_);
-    // Also for what the program's own threads have retired.
+    end_changed_watches(!has_insertion_race_ || sees_insertions_);
+    // Also for what the program's own threads have ended.
     const Unlocked unlocked;
     free_dead_entries();
 }
@@ -183,12 +183,12 @@ FabricMonitor::WatchedRange *FabricMonitor::before_registering(Range key) {
     // A change that hooks would have seen ends a ghost, which must be known before the count.
     if (!listener::is_running() || ghosts_.any())
         find_changes();
-    retire_changed(true);
+    end_changed_watches(true);
     WatchedRange *range = ranges_.find_or_add(key);
     if (range != nullptr) {
         range->users++;
         if (range->watch.is_started() && !is_good(*range))
-            retire(*range, true);
+            end_bad_watch(*range, true);
         if (!range->watch.is_started())
             begin_watch(*range);
     }
@@ -246,7 +246,7 @@ int FabricMonitor::subscribe(const void *addr, size_t length) {
     if (range != nullptr) {
         if (std::exchange(registered_last, nullptr) != range) {
             if (range->watch.is_started() && !is_good(*range))
-                retire(*range, false);
+                end_bad_watch(*range, false);
             range->uncounted = true;
             if (!range->watch.is_started())
                 begin_watch(*range);

@@ -104,9 +104,9 @@ private:
     int begin_watch(WatchedRange &range);
     bool is_good(WatchedRange &range);
     void fill_cell(const WatchedRange &range);
-    bool retire(WatchedRange &range, bool may_notify);
+    bool end_bad_watch(WatchedRange &range, bool may_notify);
     void remove_if_unused(WatchedRange &range);
-    bool retire_changed(bool may_notify);
+    bool end_changed_watches(bool may_notify);
 
     Hit hit_{};
     Tree<WatchedRange> ranges_;

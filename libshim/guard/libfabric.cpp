@@ -283,23 +283,22 @@ void guard_libfabric(const Library &library) {
         libfabric->cache_is_off = off;
     // libfabric's own layers call fi_fabric() too, and that is how the guard sees verbs beneath
     // rxm.
-    const bool in_front = libfabric != nullptr &&
-                          loader::stand_in_front<copies, open_object>(library, *libfabric,
-                                                                      "fi_open", libfabric->open) &&
-                          loader::stand_in_front<copies, open_fabric>(
-                              library, *libfabric, "fi_fabric", libfabric->fabric);
-    if (in_front)
+    const bool interposed =
+        libfabric != nullptr &&
+        loader::interpose<copies, open_object>(library, *libfabric, "fi_open", libfabric->open) &&
+        loader::interpose<copies, open_fabric>(library, *libfabric, "fi_fabric", libfabric->fabric);
+    if (interposed)
         library.rebind("fi_fabric", library.find("fi_fabric"),
                        reinterpret_cast<void *>(libfabric->fabric));
-    if (off || !in_front) {
+    if (off || !interposed) {
         force("FI_MR_CACHE_MAX_COUNT", "0");
         force("FI_EFA_MR_CACHE_ENABLE", "0");
     }
-    if ((off || !in_front ||
+    if ((off || !interposed ||
          (is_switched_on("PINDOWN_PRESET") && is_set_to("FI_MR_CACHE_MAX_COUNT", "0"))) &&
         serve(library))
         explain("pindown's cache serves libfabric, whose own is off");
-    if (in_front) {
+    if (interposed) {
         // After any shim has got in front of them, and while this thread has the loader's lock.
         auto find = [&]<typename Call>(Call *&call, const char *verb) {
             call = reinterpret_cast<Call *>(loader::verb_for(library, verb));

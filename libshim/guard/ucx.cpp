@@ -272,14 +272,14 @@ bool recognize(const Library &ucs, Ucx &ucx) {
 }
 
 // Creating goes last. Until that is in place, the others pass everything on.
-bool stand_in_front(const Library &ucs, Ucx &ucx) {
-    using loader::stand_in_front;
-    return stand_in_front<copies, lookup>(ucs, ucx, "ucs_pgtable_lookup", ucx.lookup) &&
+bool interpose(const Library &ucs, Ucx &ucx) {
+    using loader::interpose;
+    return interpose<copies, lookup>(ucs, ucx, "ucs_pgtable_lookup", ucx.lookup) &&
            (ucx.layout == from_1_17
-                ? stand_in_front<copies, get<size_t>>(ucs, ucx, "ucs_rcache_get", ucx.get)
-                : stand_in_front<copies, get<>>(ucs, ucx, "ucs_rcache_get", ucx.get)) &&
-           stand_in_front<copies, destroy>(ucs, ucx, "ucs_rcache_destroy", ucx.destroy) &&
-           stand_in_front<copies, create>(ucs, ucx, "ucs_rcache_create", ucx.create);
+                ? interpose<copies, get<size_t>>(ucs, ucx, "ucs_rcache_get", ucx.get)
+                : interpose<copies, get<>>(ucs, ucx, "ucs_rcache_get", ucx.get)) &&
+           interpose<copies, destroy>(ucs, ucx, "ucs_rcache_destroy", ucx.destroy) &&
+           interpose<copies, create>(ucs, ucx, "ucs_rcache_create", ucx.create);
 }
 
 // No cache of UCX's starts without its hooks. It would stop if the user demanded one.
@@ -297,7 +297,7 @@ void guard_ucx(const Library &ucs) {
     if (caches_must_be_off())
         return turn_caches_off();
     Ucx *ucx = copies.add(ucs);
-    if (ucx != nullptr && recognize(ucs, *ucx) && stand_in_front(ucs, *ucx))
+    if (ucx != nullptr && recognize(ucs, *ucx) && interpose(ucs, *ucx))
         return;
     explain("UCX%s cannot be guarded, so its cache is off (UCX_MEM_EVENTS=n)",
             ucx == nullptr ? "" : ucx->version.data());

@@ -2,14 +2,14 @@
 // When a window is used again. A key must not come back soon, but only its low 8 bits change, at
 // each bind and each unbind.
 //
-// On mlx5 a new window costs firmware commands, so none is freed. They take turns: each retires at
-// every release, and waits until seven others wait behind it. A key then takes 1,024 leases to
+// On mlx5 a new window costs firmware commands, so none is freed. They take turns: each is shelved
+// at every release, and waits until seven others wait behind it. A key then takes 1,024 leases to
 // come back.
 //
 // Elsewhere a window must be younger than its MR. When a process is killed, uverbs destroys its
 // objects from the youngest on, and a driver logs an error for an MR that still has a window. So a
-// window retires for good, once it is too old or before its key wraps. Its number could go to the
-// very next window or MR, so it stays allocated for as many leases as a plain MR's key takes to
+// window is shelved for good, once it is too old or before its key wraps. Its number could go to
+// the very next window or MR, so it stays allocated for as many leases as a plain MR's key takes to
 // come back at the earliest, unless drop_idle() comes first.
 #include "windows.hpp"
 
@@ -128,30 +128,30 @@ int Windows::destroy(Window &window) {
     return error;
 }
 
-void Windows::retire(Window &window) {
-    window.retired_at = leases_;
+void Windows::shelve(Window &window) {
+    window.shelved_at = leases_;
     window.next = nullptr;
-    (first_retired_ == nullptr ? first_retired_ : last_retired_->next) = &window;
-    last_retired_ = &window;
-    nr_retired_++;
+    (first_shelved_ == nullptr ? first_shelved_ : last_shelved_->next) = &window;
+    last_shelved_ = &window;
+    nr_shelved_++;
 }
 
-Window *Windows::take_retired() {
-    nr_retired_--;
-    return pop(first_retired_);
+Window *Windows::take_shelved() {
+    nr_shelved_--;
+    return pop(first_shelved_);
 }
 
-void Windows::destroy_retired(uint64_t leases_ago) {
-    while (first_retired_ != nullptr && leases_ - first_retired_->retired_at >= leases_ago)
-        destroy(*take_retired());
+void Windows::destroy_shelved(uint64_t leases_ago) {
+    while (first_shelved_ != nullptr && leases_ - first_shelved_->shelved_at >= leases_ago)
+        destroy(*take_shelved());
 }
 
 Window *Windows::take(uint64_t mr_made_at) {
     if (bind_over_any_mr())
-        return nr_retired_ >= taking_turns ? take_retired() : make();
-    destroy_retired(keys_per_window);
+        return nr_shelved_ >= taking_turns ? take_shelved() : make();
+    destroy_shelved(keys_per_window);
     if (idle_ != nullptr && idle_->made_at < mr_made_at)
-        retire(*pop(idle_));
+        shelve(*pop(idle_));
     return idle_ != nullptr && idle_->made_at > mr_made_at ? pop(idle_) : make();
 }
 
@@ -163,7 +163,7 @@ bool Windows::exist() {
 bool Windows::prepare() {
     const Locked locked(mutex_);
     return !locked.failed() && open_queue() &&
-           (idle_ != nullptr || nr_retired_ >= taking_turns || !is_resting());
+           (idle_ != nullptr || nr_shelved_ >= taking_turns || !is_resting());
 }
 
 Window *Windows::bind(const Binding &binding) {
@@ -207,7 +207,7 @@ int Windows::unbind(Window &window, uint32_t rkey, pindown_lease &entry) {
         if (int error = locked.failed() ? deallocate(window) : destroy(window))
             return failf(error, "cannot end a memory window: %s", strerror(error));
     } else if (bind_over_any_mr() || window.keys_used + 2 > keys_per_window) {
-        retire(window);
+        shelve(window);
     } else {
         push(idle_, window);
     }
@@ -274,7 +274,7 @@ void Windows::drop_idle() {
     if (locked.failed())
         return;
     queue_.close();
-    destroy_retired(0);
+    destroy_shelved(0);
     while (idle_ != nullptr)
         destroy(*pop(idle_));
     has_idle_ = false;
@@ -291,8 +291,8 @@ void Windows::close(bool device_open) {
             ibv_dealloc_mw(all_->mw);
         free(std::exchange(all_, all_->older));
     }
-    idle_ = spare_ = first_retired_ = nullptr;
-    nr_windows_ = nr_retired_ = 0;
+    idle_ = spare_ = first_shelved_ = nullptr;
+    nr_windows_ = nr_shelved_ = 0;
     has_idle_ = false;
 }
 

@@ -26,8 +26,8 @@ struct Window {
     uint32_t rkey;
     unsigned keys_used;
     uint64_t made_at;    // by Windows::tick()
-    uint64_t retired_at; // by the count of leases
-    Window *next;        // among the idle, the retired or the spare
+    uint64_t shelved_at; // by the count of leases
+    Window *next;        // among the idle, the shelved or the spare
     Window *older;       // among all
 };
 
@@ -80,20 +80,20 @@ private:
     bool open_queue();
     Window *make();
     Window *take(uint64_t mr_made_at);
-    Window *take_retired();
+    Window *take_shelved();
     int send_through_window(char *page, size_t size);
     int deallocate(Window &window);
     int destroy(Window &window);
-    void retire(Window &window);
-    void destroy_retired(uint64_t leases_ago);
+    void shelve(Window &window);
+    void destroy_shelved(uint64_t leases_ago);
 
     Device device_{};
     ImpatientMutex mutex_;
     BindQueue queue_;
     Window *all_ = nullptr, *idle_ = nullptr, *spare_ = nullptr;
-    Window *first_retired_ = nullptr, *last_retired_ = nullptr;
+    Window *first_shelved_ = nullptr, *last_shelved_ = nullptr;
     std::atomic<size_t> nr_windows_{0};
-    size_t nr_retired_ = 0;
+    size_t nr_shelved_ = 0;
     uint64_t leases_ = 0;
     bool used_ = false; // since is_long_unused() last looked
     Time seen_in_use_, retry_at_;

@@ -63,7 +63,7 @@ auto *wrapper(const auto &state) {
 
 // Puts that in front of a function which the library defines, if it does. Real gets the function.
 template <auto &copies, auto function, typename Real>
-bool stand_in_front(const Library &library, const auto &state, const char *name, Real *&real) {
+bool interpose(const Library &library, const auto &state, const char *name, Real *&real) {
     real = library.find<Real>(name);
     return library.redirect(name, reinterpret_cast<void *>(wrapper<copies, function>(state)));
 }

@@ -38,7 +38,7 @@ bool redirect(const Library &library, const Verbs &verbs, const char *name) {
 
 template <auto function, typename Real>
 bool redirect(const Library &library, const Verbs &verbs, const char *name, Real *&real) {
-    return loader::stand_in_front<copies, function>(library, verbs, name, real);
+    return loader::interpose<copies, function>(library, verbs, name, real);
 }
 
 // Each file does this for its own calls. False if the process may not write to its libraries.

@@ -32,7 +32,7 @@ int query_mr(Efa &efa, ibv_mr *mr, void *attributes, uint32_t size) {
 void redirect_efa(const Library &library) {
     constexpr const char *name = "efadv_query_mr";
     if (Efa *efa = library.contains(library.find(name)) ? efa_copies.add(library) : nullptr)
-        loader::stand_in_front<efa_copies, query_mr>(library, *efa, name, efa->query_mr);
+        loader::interpose<efa_copies, query_mr>(library, *efa, name, efa->query_mr);
 }
 
 } // namespace pindown::preload

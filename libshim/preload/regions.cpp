@@ -79,7 +79,7 @@ bool hide(const Verbs &verbs, Region &region) {
 // What a stack registers for its own cache is not cached again.
 bool is_for_a_stack() {
     if (pindown_guard_caching != nullptr)
-        count_front(pindown_guard_caching);
+        note_caching_stack(pindown_guard_caching);
     return pindown_guard_caching != nullptr;
 }
 

@@ -42,7 +42,7 @@ void read_settings() {
 
 pindown_stats totals; // under the domains' mutex
 std::atomic<uint64_t> passed_on;
-std::atomic<const char *> front;
+std::atomic<const char *> caching_stack;
 
 } // namespace
 
@@ -69,7 +69,7 @@ void count(const pindown_stats &stats) {
 }
 
 void count_uncached() { passed_on++; }
-void count_front(const char *stack) { front = stack; }
+void note_caching_stack(const char *stack) { caching_stack = stack; }
 
 void reset_counts() {
     totals = {};
@@ -78,7 +78,7 @@ void reset_counts() {
 
 void print_counts() {
     const uint64_t calls = totals.hits + totals.misses + passed_on;
-    const char *stack = front;
+    const char *stack = caching_stack;
     if (stack != nullptr && strcmp(stack, "Open MPI") == 0)
         stack = "OpenMPI"; // a field is one word
     say("pid=%d hits=%" PRIu64 " misses=%" PRIu64 " invalidations=%" PRIu64 " evictions=%" PRIu64

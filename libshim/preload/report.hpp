@@ -28,7 +28,7 @@ void say_once(Topic topic, const char *what, const char *why);
 inline bool stats_wanted() { return settings().stats; }
 void count(const pindown_stats &stats);
 void count_uncached();
-void count_front(const char *stack);
+void note_caching_stack(const char *stack);
 void reset_counts();
 void print_counts();
 

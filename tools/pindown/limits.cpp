@@ -62,7 +62,7 @@ std::vector<Change> parse_changes(const std::vector<std::string> &words) {
     return changes;
 }
 
-// The value as the module reads it: a number if it can be, since an older one may still be loaded.
+// The value as the module reads it. Each is checked here, so that an error can say what is wanted.
 std::string parameter_text(const Change &change) {
     const std::string &name = change.name;
     const std::string &value = change.value;

@@ -61,7 +61,7 @@ std::vector<CacheInfo> Node::query(const Filter &filter, uint32_t flags) const {
     }
 }
 
-// An older module knows of no guards.
+// During an upgrade the old module is still loaded, and the tool must show who keeps it busy.
 CachesById Node::guards(const Filter &filter) const {
     CachesById guards;
     try {

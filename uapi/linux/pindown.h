@@ -175,7 +175,7 @@ struct pindown_notes {
 #define PINDOWN_IOC_TYPE 0xBD
 #define PINDOWN_IOC(nr) _IO(PINDOWN_IOC_TYPE, nr)
 
-/* The caller registers and deregisters; the kernel only tracks. */
+/* Library mode: the caller registers and deregisters, and the kernel only tracks. */
 #define PINDOWN_ATTACH_TRACK		(1U << 0)
 /* Cache hugetlb memory too. */
 #define PINDOWN_ATTACH_HUGETLB		(1U << 1)

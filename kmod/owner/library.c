@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * User space owns the MRs: all with PINDOWN_ATTACH_TRACK, and else those for memory
- * windows. ACQUIRE offers it a range, COMMIT brings the keys, and COLLECT hands back
- * the MRs that the cache is done with.
+ * The library owns the MRs: all of them in library mode (PINDOWN_ATTACH_TRACK), and
+ * else those for memory windows. ACQUIRE offers it a range, COMMIT brings the keys,
+ * and COLLECT hands back the MRs that the cache is done with.
  */
 #include <linux/sched/signal.h>
 
@@ -88,7 +88,7 @@ static bool retire(struct pindown_entry *entry)
 	return false;
 }
 
-const struct pindown_owner_ops pindown_user_owner = {
+const struct pindown_owner_ops pindown_library_owner = {
 	.register_entry = offer,
 	.deregister_entry = retire,
 	.worth_waiting_for = collector_is_ours,
