@@ -1,23 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
-// The shim's settings, and what it says on stderr.
+// What the shim says on standard error.
 #pragma once
 
-#include <pindown.h>
+#include "settings.hpp"
 
 namespace pindown::preload {
-
-// Otherwise the guard has loaded it for one stack.
-inline constinit bool is_preloaded = false;
-
-struct Settings {
-    pindown_options options, for_stacks;
-    bool enabled; // not if it is turned off, or a setting is bad
-    bool stats, only_stacks;
-
-    [[nodiscard]] bool caches_programs() const { return enabled && is_preloaded && !only_stacks; }
-};
-
-const Settings &settings();
 
 enum class Topic { uncached, plain, bypassed, limit };
 
