@@ -7,9 +7,11 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 #include <pindown.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <sstream>
 
 namespace pindown::tool {
@@ -153,8 +155,12 @@ std::string read_report(const std::string &path) {
 
 JobCounts sum_reports(const std::vector<std::string> &paths) {
     JobCounts sum{};
-    size_t nr_empty = 0;
+    size_t nr_empty = 0, nr_read = 0;
+    std::set<std::pair<dev_t, ino_t>> seen; // two patterns may name the same file
     for (const std::string &path : paths) {
+        if (struct stat file{};
+            stat(path.c_str(), &file) == 0 && !seen.emplace(file.st_dev, file.st_ino).second)
+            continue;
         const std::string text = read_report(path);
         if (text.find_first_not_of(blanks) == std::string::npos) {
             fmt::print(stderr, "pindown: {} is empty: its rank was killed, or still runs\n",
@@ -164,11 +170,12 @@ JobCounts sum_reports(const std::vector<std::string> &paths) {
         }
         try {
             add_report(sum, text);
+            nr_read++;
         } catch (const Fault &fault) {
             throw std::runtime_error(path + " " + fault.what());
         }
     }
-    if (nr_empty == paths.size())
+    if (nr_read == 0)
         throw std::runtime_error("there is no report to sum");
     sum.empty_reports += nr_empty;
     return sum;
