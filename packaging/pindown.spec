@@ -55,7 +55,12 @@ The source of pindown.ko, which DKMS builds for each installed kernel.
 [ "$1" != 0 ] || ! grep -qs '%{_libdir}/.*libpindown-guard' /etc/ld.so.preload || %{_bindir}/pindown disable
 
 %post -n libpindown -p /sbin/ldconfig
-%postun -n libpindown -p /sbin/ldconfig
+
+%postun -n libpindown
+/sbin/ldconfig
+# After a downgrade to a release without the guard, every program would complain of it.
+[ -e %{_libdir}/libpindown-guard.so ] || [ ! -f /etc/ld.so.preload ] ||
+	sed -i --follow-symlinks 's|%{_libdir}/[^ :]*libpindown-guard[.]so||' /etc/ld.so.preload
 
 %post dkms
 dkms add -m pindown -v %{version} --rpm_safe_upgrade
