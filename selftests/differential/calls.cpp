@@ -4,7 +4,7 @@
 // usage: differential-calls SEED STEPS PROGRAMS [fork-init] [contract]
 // With "contract" it also does what only the default allows: it deregisters with work posted, uses
 // old keys, overruns buffers and compares keys.
-#include "differential/self_connected.hpp"
+#include "support/self_connected.hpp"
 #include "support/support.hpp"
 
 #include <unistd.h>

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // pindown_verbs.hpp, on a real queue pair.
-#include "differential/self_connected.hpp"
+#include "support/self_connected.hpp"
 #include "support/support.hpp"
 
 #include <boost/test/unit_test.hpp>

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // Under the default, the shim keeps all that verbs promises, also for a buffer that it has cached.
 // Where a device has no own keys, these hold because each MR is a real one.
-#include "differential/self_connected.hpp"
 #include "fenced/fenced.hpp"
 #include "shim/apart.hpp"
 #include "support/cgroup.hpp"
 #include "support/model.hpp"
+#include "support/self_connected.hpp"
 #include "support/unseen.hpp"
 
 #include <linux/seccomp.h>

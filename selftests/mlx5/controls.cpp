@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR BSD-2-Clause
 // What other tests count on: that the model's counts move, and that its faults reach a program.
-#include "differential/self_connected.hpp"
 #include "shim/apart.hpp"
 #include "support/model.hpp"
+#include "support/self_connected.hpp"
 
 using namespace pindown::test;
 
