@@ -86,6 +86,7 @@ deb: dist
 # Debian's rpm has no database of what is installed, so there it cannot check BuildRequires.
 rpm: dist
 	@[ ! -e /etc/debian_version ] || tools/setup build rpm
+	rm -f $(PACKAGES)/*.rpm
 	$(AFRESH) rpmbuild -bb $(if $(wildcard /etc/debian_version),--nodeps) -D 'version $(VERSION)' \
 		-D '_topdir $(PACKAGES)/rpmbuild' -D '_sourcedir $(PACKAGES)' -D '_rpmdir $(PACKAGES)' \
 		-D '_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm' packaging/pindown.spec

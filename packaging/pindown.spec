@@ -17,6 +17,7 @@ flushes caches, sets limits and exports metrics.
 %package -n libpindown
 Summary:        Library and preload shim of the RDMA registration cache
 Requires:       libibverbs%{?_isa}
+Requires(postun): sed /sbin/ldconfig
 
 %description -n libpindown
 libpindown hands the keys of cached registrations to verbs programs. The preload
@@ -60,7 +61,7 @@ The source of pindown.ko, which DKMS builds for each installed kernel.
 /sbin/ldconfig
 # After a downgrade to a release without the guard, every program would complain of it.
 [ -e %{_libdir}/libpindown-guard.so ] || [ ! -f /etc/ld.so.preload ] ||
-	sed -i --follow-symlinks 's|%{_libdir}/[^ :]*libpindown-guard[.]so||' /etc/ld.so.preload
+	sed -Ei --follow-symlinks 's,(^|[[:space:]:])%{_libdir}/[^[:space:]:]*libpindown-guard[.]so,\1,' /etc/ld.so.preload
 
 %post dkms
 dkms add -m pindown -v %{version} --rpm_safe_upgrade

@@ -45,11 +45,10 @@ void pindown_ghosts_free(struct pindown_ghosts *ghosts)
  * pindown_ghosts_too_few() - whether a table that is in use should give way to a larger one
  * @ghosts: the table
  * @nr_entries: how many its cache has
- *
- * Context: Needs no lock: a wrong answer costs only what the table remembers.
  */
 bool pindown_ghosts_too_few(const struct pindown_ghosts *ghosts, unsigned long nr_entries)
 {
+	/* A miss asks without the lock: a wrong answer costs only what the table remembers. */
 	return data_race(ghosts->any && CELLS_PER_ENTRY * nr_entries > BIT(ghosts->bits));
 }
 
