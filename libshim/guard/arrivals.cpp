@@ -29,7 +29,7 @@ struct Census {
     size_t libraries = 0;
 };
 
-// It stops at once if nothing has been loaded since the last.
+// Stops at once if no library has been loaded since the last census.
 Census take_census() {
     Census census;
     dl_iterate_phdr(
@@ -42,12 +42,13 @@ Census take_census() {
     return census;
 }
 
-// Not if the guard has been there already.
+// False for a symbol that the guard has already pointed at its own wrapper.
 bool defines(const Library &library, const char *name) {
     return library.contains(library.find(name));
 }
 
-// A wheel adds to the name. Inside any other file, a stack's callers do not go by its symbols.
+// Only the start must match, since a Python wheel adds a suffix. A stack that is linked into a file
+// of another name calls its own functions directly, and so cannot be wrapped.
 bool is_named(const Library &library, std::string_view start) {
     return library.soname().starts_with(start);
 }
@@ -82,7 +83,8 @@ Meet way_to_meet(const Library &library) {
         return turn_off_providers_cache;
     if (library.find("uct_ib_md_open_common") != nullptr)
         return serve_ucx_if_uncached;
-    // The search reads all of its text, so it is only for what could be patching functions.
+    // Looking for a static stack reads the whole library. A stack needs mprotect() to set its
+    // hooks, so other libraries are spared that.
     return library.imports("mprotect") ? check_for_static_stack : nullptr;
 }
 
@@ -143,7 +145,7 @@ void start_profiler_and_meet_arrivals() {
     meet_arrivals(__builtin_return_address(0));
 }
 
-// A program that was built for gprof has the name itself, and comes first.
+// A program that was built for gprof defines __gmon_start__ itself, and hides the guard's.
 [[gnu::constructor]] void start() {
     const Library first = loader::library_with("__gmon_start__");
     if (first.contains(&loads_seen))

@@ -67,8 +67,8 @@ void close_mr(fabric::Fid *mr) {
         mr->ops->close(mr);
 }
 
-// The empty entry comes after the program's first. At the root of the tree, every hit would pass
-// it.
+// The guard's empty entry is added after the program's first entry. Otherwise it would be the root
+// of libfabric's tree, and every hit would pay for it.
 [[OUT_OF_LINE]] int end_insertion(fabric::Fid *domain, int status) {
     auto &open = *reinterpret_cast<OpenDomain *>(domain->ops);
     const bool subscribed = insertion::state == insertion::subscribed;
@@ -86,7 +86,7 @@ int register_and_end_insertion(fabric::Fid *domain, Arguments... arguments) {
     return insertion::state == insertion::none ? status : end_insertion(domain, status);
 }
 
-// One that fails to close has lost its cache all the same.
+// A domain that fails to close has lost its cache all the same.
 int close_domain(fabric::Fid *fid) {
     auto *open = reinterpret_cast<OpenDomain *>(fid->ops);
     {
@@ -103,7 +103,7 @@ int close_domain(fabric::Fid *fid) {
     return fid->ops->close(fid);
 }
 
-// False if its insertions will not be seen.
+// False if the guard will not see this domain insert its entries.
 bool remember(fabric::Domain &domain) {
     auto *open = static_cast<OpenDomain *>(calloc(1, sizeof(OpenDomain)));
     if (open == nullptr || !open->fid_ops.wrap(domain.fid.ops)) {

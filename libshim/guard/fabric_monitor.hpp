@@ -31,7 +31,7 @@ void end(State next = none);
 // lock themselves, but for sweep().
 class FabricMonitor final : public Cache {
 public:
-    // One that refuses lets libfabric keep nothing.
+    // A monitor that refuses every subscription lets libfabric keep no entry.
     FabricMonitor(bool refuses, bool has_insertion_race);
 
     fabric::Monitor &imported() { return hit_.monitor; }

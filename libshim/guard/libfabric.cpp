@@ -50,7 +50,7 @@ bool is_set_to(const char *variable, const char *value) {
     return setting(variable) != nullptr && strcmp(setting(variable), value) == 0;
 }
 
-// A version that does not know this monitor ignores the setting.
+// A libfabric that lacks the kdreg2 monitor ignores a setting that asks for it.
 bool has_kdreg2(const Libfabric &libfabric) {
     return is_set_to("FI_MR_CACHE_MONITOR", "kdreg2") && libfabric.library.has_text("kdreg2");
 }
@@ -106,7 +106,7 @@ bool see_calls(Libfabric &libfabric, const char *verb, Real *real) {
                verb, reinterpret_cast<void *>(loader::wrapper<copies, function>(libfabric)));
 }
 
-// A debug build of libfabric insists on this, in its own destructor.
+// A debug build of libfabric asserts in its destructor that imported monitors have been closed.
 [[gnu::destructor]] void close_imports() {
     for (const Libfabric &libfabric : copies.states)
         if (libfabric.is_kept_loaded && !libfabric.monitor->is_started())
@@ -130,7 +130,8 @@ FabricMonitor *import_monitor(const Libfabric &libfabric) {
     return status == 0 ? monitor : nullptr;
 }
 
-// That provider trusts a hit unless it was told before munmap() returned, as only hooks can.
+// The opx provider trusts a hit unless it heard of the change before munmap() returned. Only hooks
+// can tell it that early.
 bool may_use_opx() {
     const char *chosen = setting("FI_PROVIDER");
     return (chosen == nullptr || (*chosen == '^') != (strcasestr(chosen, "opx") != nullptr)) &&
@@ -299,7 +300,8 @@ void guard_libfabric(const Library &library) {
         serve(library))
         explain("pindown's cache serves libfabric, whose own is off");
     if (interposed) {
-        // After any shim has got in front of them, and while this thread has the loader's lock.
+        // The verbs are looked up now: any shim has wrapped them, and this thread has the loader's
+        // lock.
         auto find = [&]<typename Call>(Call *&call, const char *verb) {
             call = reinterpret_cast<Call *>(loader::verb_for(library, verb));
         };

@@ -111,7 +111,8 @@ void keep_running(int monitor_fd, Cache *const &caches) {
     if (self.running || self.refused || !should_go_on())
         return;
     const NoCancel no_cancel;
-    // One that has said that it is not running needs the lock no more.
+    // An earlier thread that has marked itself as stopped takes the lock no more, so it can be
+    // joined here.
     if (self.joinable)
         pthread_join(self.thread, nullptr);
     if (self.wake_fd < 0)

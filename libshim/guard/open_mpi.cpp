@@ -110,7 +110,7 @@ int put(Module *module, void *region) {
     return cache.real.put(module, region);
 }
 
-// It refuses to invalidate a region that is in use by its first byte.
+// Open MPI refuses to invalidate a region that is in use, if the range starts at its first byte.
 void drop(MpiCache &cache, Module *module, void *region) {
     module->invalidate(module,
                        reinterpret_cast<void *>(cache.tail_of(region).watch.range().start + 1), 1);
@@ -131,7 +131,8 @@ int get(Module *module, void *addr, size_t size, uint32_t flags, int32_t access,
                                                          [&] { drop(cache, module, *region); });
 }
 
-// It is a hit that registers nothing, and no transport needs it. Finding nothing is always right.
+// The cache's find() would be an unguarded hit. No transport needs it, and finding nothing is
+// always right.
 int find_nothing(Module * /*unused*/, void * /*unused*/, size_t /*unused*/, void **region) {
     *region = nullptr;
     return 0;

@@ -25,7 +25,7 @@ struct Region {
     uintptr_t start, end;
 };
 
-// What follows that and three lists, and from 1.17 on an alignment.
+// The later fields of a region. Three lists lie between, and from 1.17 on an alignment.
 struct RegionState {
     static constexpr uint8_t in_table = 2;
 
@@ -34,14 +34,15 @@ struct RegionState {
     uint8_t protection, flags;
 };
 
-// The guard replaces the first two. From 1.18 on two more follow, and before that one.
+// A ucs_rcache_ops_t. The guard replaces the first two calls; one more follows, or two from 1.18
+// on.
 struct Operations {
     Status (*mem_reg)(void *context, void *rcache, void *argument, Region *region, uint16_t flags);
     void (*mem_dereg)(void *context, void *rcache, Region *region);
     void *later[2];
 };
 
-// What follows the size of a region, and before 1.17 two alignments.
+// A ucs_rcache_params_t, without its start: the size of a region and, before 1.17, two alignments.
 struct Parameters {
     static constexpr int vm_unmapped = 1 << 17;
 
@@ -87,7 +88,7 @@ public:
     void *context = nullptr;
 
 private:
-    // The table has a reference too, and gives it up only after the flag.
+    // UCX's page table holds one reference, and drops it only after clearing the region's flag.
     bool is_idle(void *region) override {
         auto &state =
             *reinterpret_cast<RegionState *>(static_cast<char *>(region) + ucx->layout.state_at);
@@ -121,7 +122,7 @@ constinit CacheList<UcxCache> caches;
     });
 }
 
-// The same for one that may be in the midst of its destruction. Its parameters point at ours.
+// Finds the cache of an rcache that may be half destroyed, by its parameters, which point at ours.
 UcxCache &owner_of(void *rcache) {
     auto operations = [rcache](Layout layout) {
         return reinterpret_cast<Parameters *>(static_cast<char *>(rcache) + layout.parameters_at)
@@ -168,7 +169,8 @@ Status create(Ucx &ucx, const void *theirs, const char *name, void *stats, void 
     Parameters parameters{};
     void *place = &words[ucx.layout.parameters_at / sizeof(size_t)];
     memcpy(&parameters, place, sizeof parameters);
-    // The others hold a peer's addresses, as xpmem's does, or a GPU's.
+    // A cache that does not ask to hear of unmaps holds a peer's addresses, as xpmem's does, or a
+    // GPU's.
     if ((parameters.events & Parameters::vm_unmapped) == 0)
         return ucx.create(theirs, name, stats, rcache);
 
@@ -271,7 +273,8 @@ bool recognize(const Library &ucs, Ucx &ucx) {
            ucx.invalidate != nullptr && ucx.memory_type != nullptr;
 }
 
-// Creating goes last. Until that is in place, the others pass everything on.
+// ucs_rcache_create is wrapped last. Until then no cache is guarded, and the other wrappers pass
+// on.
 bool interpose(const Library &ucs, Ucx &ucx) {
     using loader::interpose;
     return interpose<copies, lookup>(ucs, ucx, "ucs_pgtable_lookup", ucx.lookup) &&
@@ -282,7 +285,7 @@ bool interpose(const Library &ucs, Ucx &ucx) {
            interpose<copies, create>(ucs, ucx, "ucs_rcache_create", ucx.create);
 }
 
-// No cache of UCX's starts without its hooks. It would stop if the user demanded one.
+// UCX starts no cache without its hooks. It would stop the job if a setting still demanded a cache.
 void turn_caches_off() {
     force("UCX_MEM_EVENTS", "n");
     if (setting("UCX_RCACHE_ENABLE") != nullptr)

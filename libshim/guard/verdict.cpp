@@ -41,9 +41,10 @@ std::atomic<pid_t> telling; // the process in which a thread is telling the modu
 std::atomic<uint32_t> worst;
 std::atomic<uint64_t> stale_keys;
 
-// By a descriptor of its own, so that none stays open. Whoever is at it already will look again.
+// Opens the device anew, so that no descriptor stays open. If another thread is doing this already,
+// that one sends the new counts too.
 void tell_module() {
-    // As for doctor's trials, which are no job.
+    // The label "-" marks doctor's trials, which must not count in any verdict.
     if (strcmp(setting("PINDOWN_JOB") ?: "", "-") == 0)
         return;
     const int error = errno;
@@ -75,7 +76,7 @@ void tell_module() {
         explain("this process started no UCX, libfabric or Open MPI that keeps a cache");
 }
 
-// From sysfs, because it also binds a job that may not open the device.
+// Read from sysfs, because the policy also binds a job that may not open the device.
 bool administrator_is_strict() {
     const NoCancel no_cancel;
     char initial = 'c'; // of "covering"
@@ -87,7 +88,7 @@ bool administrator_is_strict() {
     return initial != 'c';
 }
 
-// Whether this is the first time.
+// Whether the name is new to the set, which then remembers it.
 bool is_first(std::array<std::atomic<const char *>, 8> &seen, const char *name) {
     for (std::atomic<const char *> &slot : seen)
         if (const char *other = nullptr;
@@ -122,7 +123,7 @@ void add_to_environment(const char *name, const char *value) {
 
 } // namespace
 
-// By the variable's text, so that a slip in it is strict too.
+// Compares the variable's text, so that a mistyped policy counts as a strict one.
 bool caches_must_be_off() {
     enum Answer { unknown, no, yes };
     static std::atomic<Answer> answer;

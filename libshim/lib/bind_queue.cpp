@@ -7,7 +7,7 @@
 namespace pindown {
 namespace {
 
-// Zero if none is.
+// Zero if no port is active.
 uint8_t active_port(const verbs::Calls &calls, ibv_context *context, ibv_port_attr &port) {
     auto *shorter = reinterpret_cast<_compat_ibv_port_attr *>(&port);
     for (uint8_t number = 1; calls.query_port(context, number, shorter) == 0; number++)

@@ -16,7 +16,7 @@
 namespace pindown {
 namespace {
 
-// It means nothing to the device, and tells this descriptor from one that the program opened.
+// This flag means nothing to the device, and tells our descriptor from one that the program opened.
 constexpr int mark = O_APPEND;
 
 std::atomic<int> shared_fd = -1;
@@ -28,7 +28,7 @@ bool is_ours(int fd) {
            (fcntl(fd, F_GETFL) & mark) != 0;
 }
 
-// The errors of an ordinary miss, which are not worth two more system calls.
+// The errors of an ordinary miss, after which it is not worth checking for a lost descriptor.
 bool is_routine(int error) {
     return error == 0 || error == ENOENT || error == ENOSPC || error == EOPNOTSUPP ||
            error == EFAULT;
@@ -39,7 +39,7 @@ int replace(int lost) {
     NoCancel no_cancel;
     struct stat status {};
     int fd = open_device(mark);
-    // A daemon that has closed these expects them from its next open().
+    // A daemon that has closed descriptors 0 to 2 expects to get them from its next open().
     if (int low = fd; low >= 0 && low <= STDERR_FILENO) {
         fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
         close(low);

@@ -14,7 +14,7 @@ constexpr uint32_t cells_per_slot = 4;
 
 } // namespace
 
-// With room for the last home's window.
+// A hint may lie a window's length past its home cell, so that many cells follow the last home.
 size_t Hints::bytes_for(int bits) { return ((size_t{1} << bits) + window) * sizeof(uint32_t); }
 
 // The cells never move or shrink, so a reader is safe with any shift that it has seen.

@@ -58,7 +58,7 @@ int end_window(pindown_cache &cache, pindown_lease &lease) {
     return 0;
 }
 
-// If another thread holds the word for a moment, it comes here in its turn.
+// If another thread still holds the dead entry, its own release comes here later.
 void reap(pindown_cache &cache, uint32_t slot) {
     if ((cache.table().word(slot) & PINDOWN_WORD_HOLDERS) != 0)
         return;

@@ -43,7 +43,8 @@ std::array<char, 32> parameter(const char *name) {
     return text;
 }
 
-// Levenshtein's, in which leaving out a setting's first words is one slip, as in PINDOWN_BYTES.
+// Levenshtein distance, but leaving out a setting's first words counts as one edit, as in
+// PINDOWN_BYTES.
 size_t distance(std::string_view typed, std::string_view setting) {
     std::array<size_t, 32> row{};
     for (size_t j = 1; j <= setting.size(); j++)

@@ -21,8 +21,8 @@ struct Usage {
     bool attached = false;
 };
 
-// A call that failed with nothing idle. It will again, until something that was held has gone.
-// Other objects go unseen, so this is believed only for a while.
+// Remembers a call that failed although nothing was idle. It will fail again until a held entry
+// goes. The library does not see other objects go, so it trusts this only for a while.
 struct Futile {
     uint64_t call;
     Usage usage;
@@ -90,7 +90,7 @@ int make_room(int error, uint64_t call, bool needs_adapter) {
     return (others && others_yield()) || usage.attached ? 1 : 0;
 }
 
-// The first thread may have exited, and /proc/self with it knows nothing.
+// Not from /proc/self, which shows no memory once the first thread has exited.
 uint64_t pinned_bytes() {
     NoCancel no_cancel;
     unsigned long long kibibytes = 0;

@@ -58,7 +58,7 @@ struct Calls {
     }
 };
 
-// Those of the copy that opened a device.
+// Finds the calls of the copy of libibverbs that opened a device.
 bool find_calls(ibv_context *context, Calls &calls);
 
 ibv_mr *reg_mr(const Calls &calls, ibv_pd *pd, void *addr, size_t length, uint64_t iova,

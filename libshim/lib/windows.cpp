@@ -34,12 +34,13 @@ constexpr const char *no_window = "the device has no memory windows, or none is 
 void push(Window *&list, Window &window) { window.next = std::exchange(list, &window); }
 Window *pop(Window *&list) { return list == nullptr ? nullptr : std::exchange(list, list->next); }
 
-// The whole of one call: libibverbs' failures within it are not the shim's to mend.
+// Holds the windows' lock for one call, and tells the shim not to retry what libibverbs fails
+// meanwhile.
 class Locked {
 public:
     explicit Locked(ImpatientMutex &mutex) : lock_(mutex, std::try_to_lock) {}
 
-    // If so, it has set pindown_last_error().
+    // Whether the lock could not be had. If so, pindown_last_error() says that.
     [[nodiscard]] bool failed() const {
         return !lock_ &&
                (fail(EAGAIN, "a thread has stopped within a call on memory windows"), true);
@@ -203,7 +204,8 @@ int Windows::unbind(Window &window, uint32_t rkey, pindown_lease &entry) {
     if (locked.failed() || !open_queue() ||
         !(queue_.bind(window.mw, nothing) ||
           refuse("the device refused to unbind a memory window"))) {
-        // That ends the key too. A leased window is in no list, so it needs no lock.
+        // Freeing the window ends its key too. A leased window is in no list, so that needs no
+        // lock.
         if (int error = locked.failed() ? deallocate(window) : destroy(window))
             return failf(error, "cannot end a memory window: %s", strerror(error));
     } else if (bind_over_any_mr() || window.keys_used + 2 > keys_per_window) {

@@ -48,7 +48,8 @@ public:
     // mlx5 binds over a key, and keeps no count of an MR's windows.
     [[nodiscard]] bool bind_over_any_mr() const { return device_.is_mlx5; }
 
-    // Orders the making of windows and of MRs. Read it before the one, and after the other.
+    // A clock that tells whether a window is younger than an MR. Read it before making a window,
+    // and after making an MR.
     uint64_t tick() { return ++clock_; }
 
     // Whether the device has windows at all; and whether a bind is worth trying.

@@ -143,7 +143,8 @@ void Library::for_each_slot(const char *name, Visit visit) const {
     auto relocations = [&](int start, int bytes) {
         return std::span(table<ElfW(Rela)>(start), number(bytes) / sizeof(ElfW(Rela)));
     };
-    // The first ones need no symbol, and can be millions.
+    // The relative relocations come first and are skipped: they name no symbol, and can be
+    // millions.
     for (const auto list : {relocations(DT_RELA, DT_RELASZ).subspan(number(DT_RELACOUNT)),
                             relocations(DT_JMPREL, DT_PLTRELSZ)})
         for (const ElfW(Rela) & relocation : list)
@@ -205,7 +206,7 @@ bool Library::redirect(const char *name, const void *wrapper) const {
     const void *real = find(name);
     bool done = (bound(name) != nullptr || rebind(name, real)) &&
                 write(symbol->st_value, reinterpret_cast<uintptr_t>(wrapper) - base_);
-    // Those that were loaded together with it may be bound already.
+    // Libraries that were loaded together with this one may be bound to the symbol already.
     for_each_library([&](const Library &other) {
         done = done && (other == *this || other.rebind(name, wrapper, real));
         return !done;

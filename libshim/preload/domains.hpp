@@ -48,7 +48,8 @@ inline Domain *find_domain(const ibv_pd *pd) {
     return domain;
 }
 
-// A cache takes mappings and kernel memory. So few PDs get one before a buffer has come back.
+// A cache takes mappings and kernel memory, so only the first few PDs get one before any of their
+// buffers has come back.
 bool may_open_early();
 
 // The domain's cache in this process, which is opened if need be; or null.

@@ -12,7 +12,8 @@ struct Efa {
 
 constinit loader::Copies<Efa, copies.size> efa_copies;
 
-// It sends the handle to the kernel. What it asks depends on the memory, so a twin can answer.
+// efadv_query_mr() needs a real MR's handle. Its answer depends only on the memory, so a real MR of
+// the same range gives it.
 int query_mr(Efa &efa, ibv_mr *mr, void *attributes, uint32_t size) {
     const Region *region = as_region(mr);
     if (region == nullptr || region->real != nullptr)

@@ -29,7 +29,8 @@ int move(Region *&from, Region *&to, int most) {
     return moved;
 }
 
-// Before a thread has its first spare. Another key's destructor may yet register after this one.
+// Called whenever a thread has no spare region, since another thread-local destructor may register
+// memory after ours has run.
 void leave_spares_at_end() {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static pthread_key_t key;
