@@ -409,6 +409,10 @@ TEST_F(yield, it_reaches_a_cousin_only_at_a_limit_and_follows_a_move)
 	ASSERT_EQ(0, in_child(yield_as(USER, SIDECAR_CGROUP)));
 	EXPECT_TRUE(has_yielded(self, &server));
 	EXPECT_FALSE(has_yielded(self, &outsider));
+
+	/* If a cgroup is removed with a limit set, Linux writes to it when the device goes. */
+	snprintf(limit, sizeof(limit), "%s hca_object=max", self->pd->context->device->name);
+	write_file(JOB_CGROUP "/rdma.max", limit);
 }
 
 TEST_F(yield, it_waits_for_a_process_that_deregisters_by_itself)
