@@ -74,7 +74,7 @@ check-stacks:
 check-debug:
 	@tools/setup build guest check
 	@$(MAKE) -s $(JOBS) all tests
-	@selftests/run host-debug debug + siw mlx5-debug
+	@selftests/run host-debug debug + mlx5-debug siw
 
 check-platforms:
 	@tools/setup build guest check
