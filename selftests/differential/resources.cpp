@@ -197,6 +197,14 @@ std::vector<size_t> variants_to_try(std::string_view policy) {
 
 int test(const char *shim, uint64_t count, uint64_t first, const std::vector<size_t> &chosen) {
     Bench bench(shim);
+    // The default caches only a buffer that comes back, and only with room for its own queue. A few
+    // generated programs may lack either, so this one first uses a large range to raise its limits.
+    const Program reuse{{Action::map, 0, 0, 0, 0, false, 0, 0, 0, 4 * MiB, 0},
+                        {Action::use, 0, 0, 0, 0, false, 1, 0, 0, 4 * MiB, 0},
+                        {Action::use, 0, 0, 0, 0, false, 8, 0, 0, 64 * KiB, 0}};
+    for (const size_t variant : chosen)
+        if (const std::string failure = bench.compare(reuse, variant, false); !failure.empty())
+            throw std::runtime_error("a program that reuses one buffer: " + failure);
     for (uint64_t seed = first; seed < first + count; seed++) {
         const size_t variant = chosen[seed % chosen.size()];
         // Under a small limit on its address space, library mode keeps nothing. So most runs have
