@@ -249,6 +249,19 @@ void limit_cgroup(const char *path, size_t bytes)
 	write_cgroup(path, "memory.max", bytes);
 }
 
+/* This is undone first: if a cgroup is removed with a limit set, Linux later writes to it. */
+void limit_rdma_objects(const char *cgroup, const struct ibv_pd *pd, size_t count)
+{
+	const char *device = pd->context->device->name;
+	char file[PATH_MAX], text[128];
+
+	snprintf(file, sizeof(file), "%s/rdma.max", cgroup);
+	snprintf(text, sizeof(text), "%s hca_object=max", device);
+	record_change(file, text);
+	snprintf(text, sizeof(text), "%s hca_object=%zu", device, count);
+	write_file(file, text);
+}
+
 void enter_cgroup(const char *path)
 {
 	write_cgroup(path, "cgroup.procs", getpid());

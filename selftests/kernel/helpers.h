@@ -78,6 +78,7 @@ void change_setting(const char *path, const char *value);
 void enable_controller(const char *name);
 void create_cgroup(const char *path);
 void limit_cgroup(const char *path, size_t bytes);
+void limit_rdma_objects(const char *cgroup, const struct ibv_pd *pd, size_t count);
 void enter_cgroup(const char *path);
 void undo_changes(void);
 

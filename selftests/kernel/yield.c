@@ -384,7 +384,6 @@ TEST_F(yield, it_reaches_another_user_only_in_the_same_rdma_cgroup)
 TEST_F(yield, it_reaches_a_cousin_only_at_a_limit_and_follows_a_move)
 {
 	struct neighbour server, moved, outsider;
-	char limit[128];
 
 	if (!in_guest())
 		SKIP(return, "creates cgroups: needs pindown_guest");
@@ -404,15 +403,10 @@ TEST_F(yield, it_reaches_a_cousin_only_at_a_limit_and_follows_a_move)
 	EXPECT_EQ(0, pinned_bytes(moved.pid));
 	EXPECT_FALSE(has_yielded(self, &server));
 
-	snprintf(limit, sizeof(limit), "%s hca_object=1", self->pd->context->device->name);
-	write_file(JOB_CGROUP "/rdma.max", limit);
+	limit_rdma_objects(JOB_CGROUP, self->pd, 1);
 	ASSERT_EQ(0, in_child(yield_as(USER, SIDECAR_CGROUP)));
 	EXPECT_TRUE(has_yielded(self, &server));
 	EXPECT_FALSE(has_yielded(self, &outsider));
-
-	/* If a cgroup is removed with a limit set, Linux writes to it when the device goes. */
-	snprintf(limit, sizeof(limit), "%s hca_object=max", self->pd->context->device->name);
-	write_file(JOB_CGROUP "/rdma.max", limit);
 }
 
 TEST_F(yield, it_waits_for_a_process_that_deregisters_by_itself)
