@@ -8,7 +8,7 @@
 #include "base/base.h"
 #include "compat.h"
 #include "compat_rdma.h"
-#include "watch.h"
+#include "internal.h"
 
 #define STATES_BYTES (PINDOWN_MAX_WATCHES * sizeof(u32))
 #define ZEROES STATES_BYTES	/* the offset of a page that stays empty */
@@ -17,11 +17,9 @@ struct pindown_watch {
 	struct pindown_span span;
 	struct pindown_monitor *monitor;
 	struct list_head change_link;
-	u32 *state;			/* user space can only read this */
+	struct pindown_handle *handle;
 	u64 cookie;
-	u32 handle;
 	unsigned int check;		/* PINDOWN_CHECK_* */
-	bool started;			/* until then, only its own WATCH may touch it */
 
 	/* For PINDOWN_WATCH_PINNING. */
 	const struct task_struct *pinner;	/* only compared */
@@ -35,7 +33,7 @@ struct pindown_watch {
 static void set_state(struct pindown_watch *watch, enum pindown_watch_state state)
 {
 	/* Seen before the mapping changes. Pairs with user space's acquiring load. */
-	smp_store_mb(*watch->state, state);
+	smp_store_mb(*watch->handle->state, state);
 }
 
 /* uverbs takes its commands by these two calls. */
@@ -103,46 +101,44 @@ static const struct pindown_span_ops watch_ops = {
 	.suspicion_changed = watch_suspicion_changed,
 };
 
-/* The caller holds the watcher's lock. */
-static struct pindown_watch *find_watch(struct pindown_monitor *monitor, u32 handle)
+/*
+ * Gives the number in @handle, since another thread can free @watch once the
+ * lock is dropped. -EAGAIN if no handle is free.
+ */
+static int start_watch(struct pindown_watch *watch, u32 *handle)
 {
-	struct pindown_watch *watch = xa_load(&monitor->watches, handle);
-
-	return watch && watch->started ? watch : NULL;
-}
-
-static int start_watch(struct pindown_watch *watch)
-{
-	struct pindown_monitor *monitor = watch->monitor;
-	struct pindown_watcher *watcher = monitor->watcher;
+	struct pindown_watcher *watcher = watch->monitor->watcher;
 	int err = -ENOSPC;
 
 	spin_lock(&watcher->lock);
-	if (watcher->nr_watches < pindown_admin_limit(PINDOWN_PROCESS, PINDOWN_ENTRIES)) {
-		watcher->nr_watches++;
-		watch->started = true;
-		if (pindown_span_watch(watcher, &watch->span))
-			watch_suspicion_changed(&watch->span);
-		else
-			watch_lost(&watch->span, PINDOWN_CAUSE_CHANGE);
-		err = 0;
-	}
+	if (watcher->nr_watches >= pindown_admin_limit(PINDOWN_PROCESS, PINDOWN_ENTRIES))
+		goto unlock;
+	err = -EAGAIN;
+	watch->handle = pindown_handle_take(watch->monitor, watch);
+	if (!watch->handle)
+		goto unlock;
+	err = 0;
+	*handle = watch->handle->number;
+	watcher->nr_watches++;
+	if (pindown_span_watch(watcher, &watch->span))
+		watch_suspicion_changed(&watch->span);
+	else
+		watch_lost(&watch->span, PINDOWN_CAUSE_CHANGE);
+unlock:
 	spin_unlock(&watcher->lock);
 	return err;
 }
 
-static int check_and_start(struct pindown_watch *watch)
+static int check_and_start(struct pindown_watch *watch, u32 *handle)
 {
 	int err;
 
-	watch->state = pindown_pages_at(&watch->monitor->states,
-					watch->handle * sizeof(*watch->state), NULL);
-	if (!watch->state)
-		return -ENOMEM;
 	if (mmap_read_lock_killable(current->mm))
 		return -EINTR;
 	err = pindown_check_mappings(watch->span.node.start, watch->span.node.last + 1,
-				     watch->check & ~PINDOWN_CHECK_ANY_RIGHTS) ?: start_watch(watch);
+				     watch->check & ~PINDOWN_CHECK_ANY_RIGHTS);
+	if (!err)
+		err = start_watch(watch, handle);
 	mmap_read_unlock(current->mm);
 	return err;
 }
@@ -180,21 +176,14 @@ int pindown_watch_add(struct pindown_monitor *monitor, struct pindown_ioc_watch 
 		watch->check |= PINDOWN_CHECK_ANY_RIGHTS | PINDOWN_CHECK_ANY_PKEY;
 	watch->pinner = cmd->flags & PINDOWN_WATCH_PINNING ? current : NULL;
 
-	err = xa_alloc(&monitor->watches, &watch->handle, watch,
-		       XA_LIMIT(1, PINDOWN_MAX_WATCHES - 1), GFP_KERNEL_ACCOUNT);
+	while ((err = check_and_start(watch, &cmd->handle)) == -EAGAIN) {
+		err = pindown_handles_grow(monitor);
+		if (err)
+			break;
+	}
 	if (err)
-		goto free;
-	/* Once it has started, another thread can remove it. */
-	cmd->handle = watch->handle;
-	err = check_and_start(watch);
-	if (!err)
-		return 0;
-	spin_lock(&monitor->watcher->lock);
-	xa_erase(&monitor->watches, watch->handle);
-	spin_unlock(&monitor->watcher->lock);
-free:
-	kfree(watch);
-	return err == -EBUSY ? -ENOSPC : err;
+		kfree(watch);
+	return err;
 }
 
 /**
@@ -210,12 +199,12 @@ int pindown_watch_remove(struct pindown_monitor *monitor, u32 handle)
 	struct pindown_watch *watch;
 
 	spin_lock(&watcher->lock);
-	watch = find_watch(monitor, handle);
+	watch = pindown_find_watch(monitor, handle);
 	if (watch) {
 		pindown_span_unwatch(watcher, &watch->span);
 		set_state(watch, PINDOWN_WATCH_CHANGED);
 		list_del(&watch->change_link);
-		xa_erase(&monitor->watches, handle);
+		pindown_handle_give_back(monitor, watch->handle);
 		watcher->nr_watches--;
 	}
 	spin_unlock(&watcher->lock);
@@ -254,14 +243,14 @@ int pindown_watch_recheck(struct pindown_monitor *monitor, const struct pindown_
 	if (mmap_read_lock_killable(current->mm))
 		return -EINTR;
 	spin_lock(&watcher->lock);
-	checked = subject_of(find_watch(monitor, cmd->handle));
+	checked = subject_of(pindown_find_watch(monitor, cmd->handle));
 	spin_unlock(&watcher->lock);
 
 	err = pindown_check_mappings(checked.start, checked.end,
 				     checked.check | PINDOWN_CHECK_FINAL);
 
 	spin_lock(&watcher->lock);
-	watch = find_watch(monitor, cmd->handle);
+	watch = pindown_find_watch(monitor, cmd->handle);
 	now = subject_of(watch);
 	if (watch && cmd->flags & PINDOWN_RECHECK_PINNED)
 		watch->changed_by_pinner = false;
@@ -291,7 +280,7 @@ int pindown_watch_replaced(struct pindown_monitor *monitor, struct pindown_ioc_r
 	unsigned long page, end;
 
 	spin_lock(&monitor->watcher->lock);
-	watch = find_watch(monitor, cmd->handle);
+	watch = pindown_find_watch(monitor, cmd->handle);
 	if (watch && watch->was_pinned)
 		subject = subject_of(watch);
 	cmd->caller = watch ? watch->changed_at : 0;
@@ -333,7 +322,7 @@ int pindown_next_change(struct pindown_monitor *monitor,
 	watch = list_first_entry_or_null(&monitor->changes, struct pindown_watch, change_link);
 	if (watch) {
 		list_del_init(&watch->change_link);
-		cmd->handle = watch->handle;
+		cmd->handle = watch->handle->number;
 		cmd->cookie = watch->cookie;
 	}
 	spin_unlock(&monitor->watcher->lock);
@@ -416,7 +405,8 @@ struct pindown_monitor *pindown_monitor_new(void)
 	}
 	monitor->watcher = watcher;
 	xa_init_flags(&monitor->states, XA_FLAGS_ACCOUNT);
-	xa_init_flags(&monitor->watches, XA_FLAGS_ALLOC1 | XA_FLAGS_ACCOUNT);
+	xa_init_flags(&monitor->blocks, XA_FLAGS_ACCOUNT);
+	mutex_init(&monitor->grow_lock);
 	init_waitqueue_head(&monitor->wait);
 	INIT_WORK(&monitor->wake_work, wake_pollers);
 	INIT_LIST_HEAD(&monitor->changes);
@@ -431,15 +421,14 @@ struct pindown_monitor *pindown_monitor_new(void)
  */
 void pindown_monitor_free(struct pindown_monitor *monitor)
 {
-	struct pindown_watch *watch;
-	unsigned long handle;
+	u32 handle;
 
-	xa_for_each(&monitor->watches, handle, watch) {
+	for (handle = 1; handle < monitor->nr_handles; handle++) {
 		pindown_watch_remove(monitor, handle);
 		cond_resched();
 	}
 	cancel_work_sync(&monitor->wake_work);
-	xa_destroy(&monitor->watches);
+	pindown_handles_free(monitor);
 	pindown_pages_free(&monitor->states);
 	pindown_watcher_put(monitor->watcher);
 	kfree(monitor);

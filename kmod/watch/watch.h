@@ -13,8 +13,12 @@ struct pindown_monitor {
 	wait_queue_head_t wait;
 	struct work_struct wake_work;
 
+	struct mutex grow_lock;		/* guards the growth of the next two */
+	struct xarray blocks;		/* arrays of struct pindown_handle */
+	u32 nr_handles;			/* made so far, free or not */
+
 	/* Under the watcher's lock. */
-	struct xarray watches;		/* by handle */
+	struct pindown_handle *free_handles;
 	struct list_head changes;	/* those that NEXT_CHANGE has yet to give */
 };
 

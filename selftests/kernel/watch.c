@@ -379,6 +379,64 @@ TEST_F(watch, unwatch_forgets_a_watch_and_its_change)
 	EXPECT_EQ(0, poll_events(self->monitor.fd, 0));
 }
 
+#define NR_THREADS	4
+#define WATCHES_EACH	700
+
+struct watching_thread {
+	pthread_t thread;
+	const struct monitor *monitor;
+	char *page;
+	uint32_t handles[WATCHES_EACH];
+};
+
+static void *watch_many_times(void *argument)
+{
+	struct watching_thread *each = argument;
+	int i;
+
+	for (i = 0; i < WATCHES_EACH; i++)
+		require(!monitor_watch(each->monitor, each->page, PAGE, 0, &each->handles[i]));
+	return NULL;
+}
+
+/* Each thread watches a page of its own, and then the first page changes. */
+static uint32_t highest_handle_of_many(FIXTURE_DATA(watch) * self)
+{
+	struct watching_thread threads[NR_THREADS], *each;
+	uint32_t highest = 0, *handle;
+
+	for (each = threads; each < threads + NR_THREADS; each++) {
+		each->monitor = &self->monitor;
+		each->page = self->buffer + (each - threads) * PAGE;
+		require(!pthread_create(&each->thread, NULL, watch_many_times, each));
+	}
+	for (each = threads; each < threads + NR_THREADS; each++)
+		require(!pthread_join(each->thread, NULL));
+	replace_pages(self->buffer, PAGE);
+
+	for (each = threads; each < threads + NR_THREADS; each++) {
+		for (handle = each->handles; handle < each->handles + WATCHES_EACH; handle++) {
+			require(*handle);
+			require(watch_state(&self->monitor, *handle) ==
+				(each == threads ? PINDOWN_WATCH_CHANGED : PINDOWN_WATCH_UNCHANGED));
+			require(!monitor_unwatch(&self->monitor, *handle));
+			highest = *handle > highest ? *handle : highest;
+		}
+	}
+	return highest;
+}
+
+TEST_F(watch, each_watch_has_a_handle_of_its_own_and_handles_are_used_again)
+{
+	uint32_t highest = highest_handle_of_many(self);
+
+	EXPECT_GT(2 * NR_THREADS * WATCHES_EACH, highest);
+	EXPECT_GE(highest, highest_handle_of_many(self));
+	EXPECT_EQ(ENOENT, monitor_unwatch(&self->monitor, 0));
+	EXPECT_EQ(ENOENT, monitor_unwatch(&self->monitor, highest + 1));
+	EXPECT_EQ(ENOENT, monitor_unwatch(&self->monitor, UINT32_MAX));
+}
+
 static int use_inherited_monitor(FIXTURE_DATA(watch) * self)
 {
 	struct pindown_ioc_next_change change = {};
