@@ -64,11 +64,13 @@ int run_scene(const std::string &scene, auto use, auto moves) {
         print_cost(
             200, [] {}, [&] { use(buffer.bytes()); });
     } else if (scene == "new-pages") { // the miss also ends the entry of the old ones
+        // Aligned, since UCX pays by the shape of a range.
+        const auto bytes = buffer.bytes().subspan(-iova_of(buffer.data()) % (64 * KiB), 64 * KiB);
         print_cost(
-            1, [&] { buffer.unmap(), buffer.map(), fill(part, 1); }, [&] { use(part); });
+            1, [&] { buffer.unmap(), buffer.map(), fill(bytes, 1); }, [&] { use(bytes); });
     } else if (scene == "miss" || scene == "small-miss") {
         const size_t size = scene == "miss" ? 64 * KiB : page;
-        const Buffer fresh(2 * huge_page); // aligned, since UCX pays by the shape of a range
+        const Buffer fresh(2 * huge_page); // for an aligned block, likewise
         fill(fresh.bytes(), 1);
         size_t next = 0;
         print_cost(
