@@ -6,6 +6,8 @@
  *
  * A monitor keeps as many as it ever needed at once, charged to the cgroup.
  */
+#include <linux/slab.h>
+
 #include "base/base.h"
 #include "internal.h"
 

@@ -17,7 +17,7 @@ void run_progress(const std::stop_token &stop) {
     static std::array<char, 4096> buffer;
     ibv_context *context = ibv_open_device(ibv_get_device_list(nullptr)[0]);
     ibv_pd *pd = ibv_alloc_pd(context);
-    ibv_mr *mr = ibv_reg_mr(pd, buffer.data(), buffer.size(), IBV_ACCESS_LOCAL_WRITE);
+    ibv_mr *mr = ibv_reg_mr(pd, buffer.data(), buffer.size(), unsigned{IBV_ACCESS_LOCAL_WRITE});
     is_cached = mr->handle == UINT32_MAX;
     registered.count_down();
     const std::stop_callback on_stop(stop, [] { stopped.count_down(); });
