@@ -87,7 +87,7 @@ private:
 constinit CacheList<MpiCache> caches;
 
 MpiCache &cache_of(const Module *module) {
-    return *caches.find([module](const MpiCache &cache) { return cache.module == module; });
+    return caches.get([module](const MpiCache &cache) { return cache.module == module; });
 }
 
 int register_memory(void *context, void *base, size_t size, void *region) {

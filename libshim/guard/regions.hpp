@@ -103,6 +103,14 @@ public:
         return item;
     }
 
+    // For one that must be there.
+    [[gnu::always_inline]] Kind &get(auto matches) const {
+        Item *item = newest_.load(std::memory_order_acquire);
+        while (!matches(*item))
+            item = item->older;
+        return *item;
+    }
+
     // Null if there is no memory.
     Kind *take() {
         const std::lock_guard lock(mutex);

@@ -128,7 +128,7 @@ UcxCache &owner_of(void *rcache) {
         return reinterpret_cast<Parameters *>(static_cast<char *>(rcache) + layout.parameters_at)
             ->operations;
     };
-    return *caches.find([&](const UcxCache &cache) {
+    return caches.get([&](const UcxCache &cache) {
         return operations(from_1_17) == &cache.ours || operations(before_1_17) == &cache.ours;
     });
 }
