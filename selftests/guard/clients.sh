@@ -24,6 +24,7 @@ stops_some() { stops "$@" && [ "$wrong" -gt 0 ]; }
 stops_none() { stops "$@" && [ "$wrong" = 0 ]; }
 
 check_ucx() {
+	local status=0
 	if can_trace; then
 		check "$1: it keeps its cache" made 1 'guard: UCX 1\.[0-9.]+ keeps its cache' ucp repeat "${guard[@]}" PINDOWN_EXPLAIN=1
 	else
@@ -33,8 +34,10 @@ check_ucx() {
 	check "$1: what its hooks see is not counted, nor a neighbour's change" stops_none ucp harmless
 	check "$1: memory that was unmapped unseen is unpinned" client ucp unmap "${guard[@]}"
 	check "$1: a buffer that has become read-only is sent again" client ucp read-only "${guard[@]}"
-	if client ucp forced-close &>/dev/null; then
-		check "$1: an endpoint is closed by force" client ucp forced-close "${guard[@]}"
+	client ucp forced-close "${guard[@]}" &>"$work/closed" || status=$?
+	# In some runs UCX trips over a repeated event of the device's, in a thread of its own.
+	if [ "$status" = 0 ] || { ! grep -q 'Assertion .wait_ctx->cb_id' "$work/closed" && client ucp forced-close &>/dev/null; }; then
+		check "$1: an endpoint is closed by force" sh -c "cat '$work/closed'; exit $status"
 	else
 		skip "$1: an endpoint is closed by force" 'that fails without the guard too'
 	fi
