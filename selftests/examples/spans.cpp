@@ -52,18 +52,6 @@ ibv_send_wr unsignalled_write(const Remote &to) {
     return request;
 }
 
-// Linux 5.10's rxe repeats a send at once, within ibv_post_send(), in place of waiting.
-bool sends_wait_for_a_receive(ibv_pd *pd) {
-    constexpr uint8_t retries = 6, longest_timer = 0;
-    const SelfConnected self(pd, {retries, longest_timer});
-    ibv_send_wr send{}, *bad_send = nullptr;
-    send.opcode = IBV_WR_SEND;
-    ibv_recv_wr receive{}, *bad_receive = nullptr;
-    BOOST_TEST_REQUIRE(ibv_post_send(self.qp(), &send, &bad_send) == 0);
-    return ibv_post_recv(self.qp(), &receive, &bad_receive) == 0 &&
-           self.wait().status == IBV_WC_SUCCESS;
-}
-
 } // namespace
 
 BOOST_FIXTURE_TEST_SUITE(spans, Fixture)

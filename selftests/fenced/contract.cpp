@@ -151,6 +151,8 @@ BOOST_AUTO_TEST_CASE(nor_does_work_that_was_posted_before) {
     if (device.is_iwarp())
         return skip("iWARP has no queue pair that is its own peer");
     BOOST_TEST(!arrives_after_dereg(true));
+    if (!sends_wait_for_a_receive(device.pd()))
+        return skip("needs a driver that waits for the RNR timer, for the half that sends first");
     BOOST_TEST(!arrives_after_dereg(false));
 }
 

@@ -50,4 +50,18 @@ private:
     std::unique_ptr<ibv_qp, int (*)(ibv_qp *)> qp_{nullptr, ibv_destroy_qp};
 };
 
+// Linux 5.10's rxe repeats a send at once, within ibv_post_send(), in place of waiting. With no
+// limit on its retries, that locks up the CPU.
+inline bool sends_wait_for_a_receive(ibv_pd *pd) {
+    constexpr uint8_t retries = 6, longest_timer = 0;
+    const SelfConnected self(pd, {retries, longest_timer});
+    ibv_send_wr send{}, *bad_send = nullptr;
+    send.opcode = IBV_WR_SEND;
+    ibv_recv_wr receive{}, *bad_receive = nullptr;
+    if (const int error = ibv_post_send(self.qp(), &send, &bad_send))
+        throw std::system_error(error, std::generic_category(), "ibv_post_send");
+    return ibv_post_recv(self.qp(), &receive, &bad_receive) == 0 &&
+           self.wait().status == IBV_WC_SUCCESS;
+}
+
 } // namespace pindown::test
