@@ -4,6 +4,8 @@
 #include "apart.hpp"
 #include "support/cgroup.hpp"
 
+#include <sys/prctl.h>
+
 #include <barrier>
 #include <thread>
 
@@ -89,8 +91,14 @@ BOOST_AUTO_TEST_CASE(threads_that_come_and_go) {
                 });
         }
     };
-    within_headroom([&](Verbs &own) { serve(own, 10); },
-                    [&](Verbs &own) { serve(own, choose(80, 12'500)); });
+    within_headroom(
+        [&](Verbs &own) {
+            // Before Linux 6.7, a stack that happens to be aligned gets a huge page, shim or no
+            // shim.
+            BOOST_REQUIRE(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0);
+            serve(own, 10);
+        },
+        [&](Verbs &own) { serve(own, choose(80, 12'500)); });
 }
 
 BOOST_AUTO_TEST_SUITE_END()
