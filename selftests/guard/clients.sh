@@ -23,8 +23,21 @@ stops() {
 stops_some() { stops "$@" && [ "$wrong" -gt 0 ]; }
 stops_none() { stops "$@" && [ "$wrong" = 0 ]; }
 
-check_ucx() {
+# shows FILE STATUS: how a client ended that has run already.
+shows() { cat "$1" && [ "$2" = 0 ]; }
+
+check_forced_close() {
 	local status=0
+	client ucp forced-close "${guard[@]}" &>"$work/closed" || status=$?
+	# In some runs UCX trips over a repeated event of the device's, in a thread of its own.
+	if [ "$status" != 0 ] && { grep -q 'Assertion .wait_ctx->cb_id' "$work/closed" || ! client ucp forced-close &>/dev/null; }; then
+		skip "$1" 'that fails without the guard too'
+	else
+		check "$1" shows "$work/closed" "$status"
+	fi
+}
+
+check_ucx() {
 	if can_trace; then
 		check "$1: it keeps its cache" made 1 'guard: UCX 1\.[0-9.]+ keeps its cache' ucp repeat "${guard[@]}" PINDOWN_EXPLAIN=1
 	else
@@ -34,11 +47,5 @@ check_ucx() {
 	check "$1: what its hooks see is not counted, nor a neighbour's change" stops_none ucp harmless
 	check "$1: memory that was unmapped unseen is unpinned" client ucp unmap "${guard[@]}"
 	check "$1: a buffer that has become read-only is sent again" client ucp read-only "${guard[@]}"
-	client ucp forced-close "${guard[@]}" &>"$work/closed" || status=$?
-	# In some runs UCX trips over a repeated event of the device's, in a thread of its own.
-	if [ "$status" = 0 ] || { ! grep -q 'Assertion .wait_ctx->cb_id' "$work/closed" && client ucp forced-close &>/dev/null; }; then
-		check "$1: an endpoint is closed by force" sh -c "cat '$work/closed'; exit $status"
-	else
-		skip "$1: an endpoint is closed by force" 'that fails without the guard too'
-	fi
+	check_forced_close "$1: an endpoint is closed by force"
 }
