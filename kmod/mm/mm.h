@@ -17,12 +17,14 @@
 struct pindown_span;
 
 /*
- * Both are called under the watcher's lock, in any task and from reclaim. They
+ * All are called under the watcher's lock, in any task and from reclaim. They
  * must not sleep or allocate.
  */
 struct pindown_span_ops {
 	/* The pages are about to change. The span is now unwatched, or for a CHANGE muted. */
 	void (*lost)(struct pindown_span *span, enum pindown_cause cause);
+	/* Optional, and asked before a CHANGE is a loss: whether the span goes on all the same. */
+	bool (*forgives)(struct pindown_span *span);
 	/* The answer of pindown_span_suspect() may have changed. */
 	void (*suspicion_changed)(struct pindown_span *span);
 };

@@ -181,6 +181,9 @@ void pindown_span_confirm(struct pindown_span *span)
 static void lose(struct pindown_watcher *watcher, struct pindown_span *span,
 		 enum pindown_cause cause)
 {
+	/* Asked first, since muting would take the span off the list of another task's split. */
+	if (cause == PINDOWN_CAUSE_CHANGE && span->ops->forgives && span->ops->forgives(span))
+		return;
 	if (cause == PINDOWN_CAUSE_CHANGE)
 		pindown_span_mute(span);
 	else

@@ -67,6 +67,18 @@ static void watch_suspicion_changed(struct pindown_span *span)
 			 PINDOWN_WATCH_SUSPECT : PINDOWN_WATCH_UNCHANGED);
 }
 
+static bool watch_forgives(struct pindown_span *span)
+{
+	struct pindown_watch *watch = to_watch(span);
+
+	if (!is_being_pinned(watch))
+		return false;
+	note_change(watch);
+	watch->changed_by_pinner = true;
+	watch_suspicion_changed(span);
+	return true;
+}
+
 static void watch_lost(struct pindown_span *span, enum pindown_cause cause)
 {
 	struct pindown_watch *watch = to_watch(span);
@@ -74,12 +86,6 @@ static void watch_lost(struct pindown_span *span, enum pindown_cause cause)
 
 	if (watch->pinner)
 		note_change(watch);
-	if (cause == PINDOWN_CAUSE_CHANGE && span->watched && is_being_pinned(watch)) {
-		span->muted = false;
-		watch->changed_by_pinner = true;
-		watch_suspicion_changed(span);
-		return;
-	}
 	pindown_span_unwatch(monitor->watcher, span);
 	set_state(watch, PINDOWN_WATCH_CHANGED);
 	/* A poller joins the queue before it takes the lock to look at the list. */
@@ -98,6 +104,7 @@ static void wake_pollers(struct work_struct *work)
 
 static const struct pindown_span_ops watch_ops = {
 	.lost = watch_lost,
+	.forgives = watch_forgives,
 	.suspicion_changed = watch_suspicion_changed,
 };
 

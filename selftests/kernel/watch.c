@@ -290,6 +290,52 @@ TEST_F(pinning, a_discard_by_the_same_thread_is_not_forgiven)
 	EXPECT_EQ(PINDOWN_WATCH_CHANGED, state(&self->watch));
 }
 
+/* The first forgiven change shows that pinning has passed the first block. */
+static void *discard_behind_the_pinning(void *arg)
+{
+	FIXTURE_DATA(watch) * self = arg;
+
+	while (state(self) == PINDOWN_WATCH_UNCHANGED)
+		;
+	require(!madvise(self->buffer, BLOCK_SIZE, MADV_DONTNEED));
+	return NULL;
+}
+
+/* A block's discard is judged only at its end, and pinning copies pages meanwhile. */
+TEST_F(pinning, forgiving_it_does_not_hide_the_discard_of_another_thread)
+{
+	char *mapping = map_buffer(3 * BLOCK_SIZE);
+	char *blocks = mapping + (-(uintptr_t)mapping & (BLOCK_SIZE - 1));
+	struct pindown_ioc_watch request = {
+		.start = (uintptr_t)blocks,
+		.length = 2 * BLOCK_SIZE,
+		.flags = PINDOWN_WATCH_PINNING,
+	};
+	struct ibv_mr *mr;
+	pthread_t thread;
+	size_t offset;
+	int round;
+
+	/* It fails only in a kernel without huge pages. */
+	madvise(blocks, 2 * BLOCK_SIZE, MADV_NOHUGEPAGE);
+	self->watch.buffer = blocks;
+	for (round = 0; round < 10; round++) {
+		memset(blocks, 1, BLOCK_SIZE);
+		ASSERT_EQ(0, madvise(blocks + BLOCK_SIZE, BLOCK_SIZE, MADV_DONTNEED));
+		for (offset = BLOCK_SIZE; offset < 2 * BLOCK_SIZE; offset += PAGE)
+			ASSERT_EQ(0, blocks[offset]);
+		ASSERT_EQ(0, pindown_ioctl(self->watch.monitor.fd, PINDOWN_IOC_WATCH, &request));
+		self->watch.handle = request.handle;
+
+		ASSERT_EQ(0, pthread_create(&thread, NULL, discard_behind_the_pinning, &self->watch));
+		mr = ibv_reg_mr(self->pd, blocks, 2 * BLOCK_SIZE, LOCAL_ACCESS);
+		ASSERT_NE(NULL, mr);
+		ASSERT_EQ(0, pthread_join(thread, NULL));
+		EXPECT_EQ(ESTALE, recheck_with(&self->watch, PINDOWN_RECHECK_PINNED));
+		ASSERT_EQ(0, ibv_dereg_mr(mr));
+	}
+}
+
 TEST_F(pinning, replaced_finds_the_pages_that_are_others_now)
 {
 	struct pindown_ioc_replaced reply;
