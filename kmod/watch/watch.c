@@ -36,12 +36,12 @@ static void set_state(struct pindown_watch *watch, enum pindown_watch_state stat
 	smp_store_mb(*watch->handle->state, state);
 }
 
-/* uverbs takes its commands by these two calls. */
+/* uverbs takes its commands by these two calls. Reclaim within one can unmap what is pinned. */
 static bool is_being_pinned(const struct pindown_watch *watch)
 {
 	long call;
 
-	if (watch->pinner != current)
+	if (watch->pinner != current || (current->flags & PF_MEMALLOC))
 		return false;
 	call = syscall_get_nr(current, task_pt_regs(current));
 	return call == __NR_ioctl || call == __NR_write;
@@ -259,7 +259,7 @@ int pindown_watch_recheck(struct pindown_monitor *monitor, const struct pindown_
 	spin_lock(&watcher->lock);
 	watch = pindown_find_watch(monitor, cmd->handle);
 	now = subject_of(watch);
-	if (watch && cmd->flags & PINDOWN_RECHECK_PINNED)
+	if (watch && watch->pinner == current && cmd->flags & PINDOWN_RECHECK_PINNED)
 		watch->changed_by_pinner = false;
 	if (!watch || memcmp(&checked, &now, sizeof(now)))
 		err = -ENOENT;

@@ -290,6 +290,24 @@ TEST_F(pinning, a_discard_by_the_same_thread_is_not_forgiven)
 	EXPECT_EQ(PINDOWN_WATCH_CHANGED, state(&self->watch));
 }
 
+static void *recheck_as_if_pinned(void *self)
+{
+	return (void *)(long)recheck_with(self, PINDOWN_RECHECK_PINNED);
+}
+
+/* Another thread cannot know that the change came from a registration. */
+TEST_F(pinning, only_the_thread_that_pinned_can_have_it_forgiven)
+{
+	pthread_t thread;
+	void *err;
+
+	watch_and_pin(self, PINDOWN_WATCH_PINNING);
+	ASSERT_EQ(0, pthread_create(&thread, NULL, recheck_as_if_pinned, &self->watch));
+	ASSERT_EQ(0, pthread_join(thread, &err));
+	EXPECT_EQ(ESTALE, (long)err);
+	EXPECT_EQ(0, recheck_with(&self->watch, PINDOWN_RECHECK_PINNED));
+}
+
 /* The first forgiven change shows that pinning has passed the first block. */
 static void *discard_behind_the_pinning(void *arg)
 {
@@ -615,6 +633,39 @@ TEST_F(watch, watches_are_charged_to_the_cgroup)
 		SKIP(return, "needs cgroup2 with the memory controller");
 	create_cgroup(CGROUP);
 	EXPECT_EQ(0, in_child(watch_in_a_cgroup(self->buffer)));
+}
+
+/* Lowering memory.high reclaims within a write(), as a registration may within its own call. */
+static int state_after_own_reclaim(void)
+{
+	struct pindown_ioc_watch request = {
+		.length = BLOCK_SIZE / 2,
+		.flags = PINDOWN_WATCH_PINNING,
+	};
+	struct monitor monitor;
+	char *buffer;
+
+	enter_cgroup(CGROUP);
+	monitor = monitor_open();
+	buffer = map_buffer(request.length);
+	memset(buffer, 1, request.length);
+	require(!madvise(buffer, request.length, MADV_FREE));
+	request.start = (uintptr_t)buffer;
+	require(!pindown_ioctl(monitor.fd, PINDOWN_IOC_WATCH, &request));
+	require(watch_state(&monitor, request.handle) == PINDOWN_WATCH_UNCHANGED);
+	write_file(CGROUP "/memory.high", "0");
+	write_file(CGROUP "/memory.high", "max");
+	return watch_state(&monitor, request.handle);
+}
+
+TEST_F(watch, reclaim_by_the_thread_that_pins_is_not_forgiven)
+{
+	if (!in_guest())
+		SKIP(return, "makes a cgroup: needs pindown_guest");
+	if (!has_memory_cgroups())
+		SKIP(return, "needs cgroup2 with the memory controller");
+	create_cgroup(CGROUP);
+	EXPECT_EQ(PINDOWN_WATCH_CHANGED, in_child(state_after_own_reclaim()));
 }
 
 int main(int argc, char **argv)

@@ -762,7 +762,10 @@ struct pindown_ioc_unwatch {
 
 #define PINDOWN_IOC_UNWATCH PINDOWN_IOC(14)
 
-/* The registration of PINDOWN_WATCH_PINNING has just returned, so its changes do not count. */
+/*
+ * The registration of PINDOWN_WATCH_PINNING has just returned, so its changes do not
+ * count. From any other thread this flag does nothing.
+ */
 #define PINDOWN_RECHECK_PINNED	(1U << 0)
 
 /**
