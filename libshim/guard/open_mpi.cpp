@@ -81,7 +81,6 @@ private:
     void deregister(void *region) override {
         resources.deregister_memory(resources.context, region);
     }
-    bool is_device_memory(Watch &watch) override { return watch.finds_no_host_memory(); }
 };
 
 constinit CacheList<MpiCache> caches;

@@ -63,9 +63,12 @@ void RegionCache::count_once(Range request, bool urgent) const {
     count_stale_key(urgent);
 }
 
-void RegionCache::finish_miss(Tail &tail, Range stale) {
+// Only the request tells what kind of memory it is: UCX may have merged it with an old region that
+// has a hole by now.
+void RegionCache::finish_miss(Tail &tail, Range request, Range stale) {
     constexpr size_t swept_per_miss = 8;
-    if (tail.watch.state() == &Watch::never && is_device_memory(tail.watch)) {
+    if (tail.watch.state() == &Watch::never &&
+        (is_known_as_device_memory(request) || tail.watch.finds_no_host_memory(request))) {
         tail.for_hits = &Watch::always; // the stack's own hooks see to it
     } else if (!stale.empty()) {
         tail.stale = stale;
@@ -81,7 +84,7 @@ void RegionCache::finish_miss(Tail &tail, Range stale) {
 bool RegionCache::may_use(void *region, Range request, Range &stale) {
     Tail &tail = tail_of(region);
     if (region == just_registered)
-        return finish_miss(tail, stale), true;
+        return finish_miss(tail, request, stale), true;
 
     mutex.lock();
     const bool good = tail.pins == Tail::pinned && tail.watch.is_good();

@@ -75,14 +75,14 @@ protected:
 
     virtual bool is_idle(void * /*region*/) { return false; }
     virtual void deregister(void * /*region*/) {}
-    // Asked, with no lock, of a range that could not be watched.
-    virtual bool is_device_memory(Watch & /*watch*/) { return false; }
+    // Asked, with no lock, of a request whose region could not be watched.
+    virtual bool is_known_as_device_memory(Range /*request*/) { return false; }
 
 private:
     const char *before_registering(void *region, Range range);
     void after_registering(void *region, const char *outer, bool success);
     bool may_use(void *region, Range request, Range &stale);
-    void finish_miss(Tail &tail, Range stale);
+    void finish_miss(Tail &tail, Range request, Range stale);
     void count_once(Range request, bool urgent) const;
 
     [[gnu::tls_model("initial-exec")]] static inline thread_local constinit void *just_registered =

@@ -101,12 +101,12 @@ private:
         real.mem_dereg(context, rcache, static_cast<Region *>(region));
     }
 
-    bool is_device_memory(Watch &watch) override {
+    bool is_known_as_device_memory(Range request) override {
         constexpr int host = 0;
         std::array<int, 32> info{}; // it starts with the type
-        const Status status = ucx->memory_type(reinterpret_cast<void *>(watch.range().start),
-                                               watch.range().end - watch.range().start, &info);
-        return (status == ok && info[0] != host) || watch.finds_no_host_memory();
+        const Status status = ucx->memory_type(reinterpret_cast<void *>(request.start),
+                                               request.end - request.start, &info);
+        return status == ok && info[0] != host;
     }
 };
 

@@ -145,9 +145,9 @@ bool Watch::is_good() const {
             call(monitor.fd, PINDOWN_IOC_RECHECK, command) == 0 && is_unchanged());
 }
 
-bool Watch::finds_no_host_memory() const {
+bool Watch::finds_no_host_memory(Range part) const {
     const std::lock_guard lock(mutex);
-    pindown_ioc_check command{0, 0, range_.start, range_.end - range_.start, 0, 0};
+    pindown_ioc_check command{0, 0, part.start, part.end - part.start, 0, 0};
     return error_ == EFAULT && call(monitor.fd, PINDOWN_IOC_CHECK, command) == EFAULT;
 }
 

@@ -59,9 +59,9 @@ public:
     // Comes right after the registration, which may have copied pages in order to pin them.
     void registered();
     void end();
-    // For one that could not start: whether the range is still not mapped for the CPU. It takes the
+    // For one that could not start: whether a part is still not mapped for the CPU. It takes the
     // lock itself.
-    [[nodiscard]] bool finds_no_host_memory() const;
+    [[nodiscard]] bool finds_no_host_memory(Range part) const;
 
     // One load, with no lock.
     [[nodiscard]] bool is_unchanged() const {

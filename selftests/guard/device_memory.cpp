@@ -10,6 +10,7 @@ extern "C" {
 }
 
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 #include <iostream>
 
@@ -63,6 +64,16 @@ int count_registrations(
     return registrations;
 }
 
+// UCX merges a request with an old region, which has a hole that its hooks did not see. Before 1.16
+// it pins only later, so that succeeds. The hole must not make the region pass for a device's.
+int count_beside_a_hole(ucs_rcache_t *cache) {
+    const Buffer buffer(2 * MiB);
+    const auto old = buffer.bytes().last(MiB), request = buffer.bytes().subspan(MiB / 2, MiB);
+    count_registrations(cache, old.data());
+    syscall(SYS_munmap, old.last(page).data(), page);
+    return count_registrations(cache, request.data(), [&] { replace_unseen(request); });
+}
+
 } // namespace
 
 // usage: device-memory FILE ON A DISK
@@ -78,7 +89,8 @@ int main(int /*argc*/, char **argv) try {
     std::cout << "registrations: device=" << count_registrations(cache, device.data())
               << " host=" << count_registrations(cache, host.data()) << " remapped="
               << count_registrations(cache, host.data(), [&] { replace_unseen(host.bytes()); })
-              << " unwatchable=" << count_registrations(cache, file) << '\n';
+              << " unwatchable=" << count_registrations(cache, file)
+              << " merged=" << count_beside_a_hole(cache) << '\n';
     ucs_rcache_destroy(cache);
 } catch (const std::exception &error) {
     std::cerr << "device-memory: " << error.what() << '\n';
