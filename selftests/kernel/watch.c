@@ -309,7 +309,7 @@ TEST_F(pinning, only_the_thread_that_pinned_can_have_it_forgiven)
 }
 
 /* The first forgiven change shows that pinning has passed the first block. */
-static void *discard_behind_the_pinning(void *arg)
+static void *discard_behind_pinning(void *arg)
 {
 	FIXTURE_DATA(watch) * self = arg;
 
@@ -345,7 +345,7 @@ TEST_F(pinning, forgiving_it_does_not_hide_the_discard_of_another_thread)
 		ASSERT_EQ(0, pindown_ioctl(self->watch.monitor.fd, PINDOWN_IOC_WATCH, &request));
 		self->watch.handle = request.handle;
 
-		ASSERT_EQ(0, pthread_create(&thread, NULL, discard_behind_the_pinning, &self->watch));
+		ASSERT_EQ(0, pthread_create(&thread, NULL, discard_behind_pinning, &self->watch));
 		mr = ibv_reg_mr(self->pd, blocks, 2 * BLOCK_SIZE, LOCAL_ACCESS);
 		ASSERT_NE(NULL, mr);
 		ASSERT_EQ(0, pthread_join(thread, NULL));
